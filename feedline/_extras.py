@@ -1,0 +1,33 @@
+"""Optional dependencies, and the command that installs each."""
+
+import importlib
+import importlib.util
+from typing import Any
+
+from feedline.errors import MissingExtraError
+
+
+def installed(module: str) -> bool:
+    """Whether a top-level module could be imported. Imports nothing."""
+    try:
+        return importlib.util.find_spec(module) is not None
+    except (ImportError, ValueError):
+        return False
+
+
+def missing_extra(module: str, extra: str) -> MissingExtraError:
+    command = f'pip install ".[{extra}]"'
+    if module.partition(".")[0] == "horovod":
+        command += " && feedline install-horovod"
+    return MissingExtraError(
+        f"This needs {module}, which is not installed. It comes with the extra feedline[{extra}]: "
+        f"in Feedline's source folder, run {command}"
+    )
+
+
+def require(module: str, extra: str) -> Any:
+    """Import `module`, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing_extra(module, extra) from error

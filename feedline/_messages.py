@@ -1,0 +1,19 @@
+"""Phrases that error messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def listed(values: Iterable[object], limit: int = 20) -> str:
+    """Quote the first `limit` values and count the rest."""
+    shown = [repr(value) for value in values]
+    rest = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + rest
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> str:
+    """Say that `name` is no known `what`, with the nearest match and the choices."""
+    known = list(known)
+    nearest = difflib.get_close_matches(str(name), known, n=1)
+    guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"Unknown {what} {name!r}.{guess} Choose from: {listed(known, 40)}."

@@ -1,0 +1,58 @@
+"""Progress of long stages. The library is quiet: events go only to a listener, which the command line installs."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+logger = logging.getLogger("feedline")
+
+
+@dataclass(eq=False)
+class Stage:
+    name: str
+    total: int | None
+    unit: str
+    done: int = 0
+    note: str = ""
+    finished: bool = False
+    started: float = field(default_factory=time.perf_counter)
+    listener: Callable[["Stage"], None] | None = None
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.started
+
+    def advance(self, amount: int = 1, note: str | None = None) -> None:
+        self.done += amount
+        if note is not None:
+            self.note = note
+        if self.listener:
+            self.listener(self)
+
+
+_listener: ContextVar[Callable[[Stage], None] | None] = ContextVar("listener", default=None)
+
+
+@contextlib.contextmanager
+def listening(listener: Callable[[Stage], None]) -> Iterator[None]:
+    """Call `listener` whenever a stage that this thread opens starts, advances or finishes."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+@contextlib.contextmanager
+def stage(name: str, total: int | None = None, unit: str = "rows") -> Iterator[Stage]:
+    current = Stage(name, total, unit, listener=_listener.get())
+    current.advance(0)
+    try:
+        yield current
+    finally:
+        current.finished = True
+        current.advance(0)
+        logger.debug("%s: %d %s in %.2f s", name, current.done, unit, current.seconds)

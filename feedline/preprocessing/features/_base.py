@@ -1,0 +1,118 @@
+"""What a feature type is: Arrow and NumPy kernels that know nothing of engines, files or splits."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from feedline._options import Options
+from feedline._registry import Registry
+from feedline._summaries import Summary
+from feedline.sources import Spelling
+
+Metadata = dict[str, Any]
+Fit = Generator[Callable[[pa.ChunkedArray], Summary], Any, Metadata]
+
+FEATURES: Registry[Feature] = Registry("feature type", "feedline.features")
+
+
+def register_feature(name: str) -> Callable[[type[Feature]], type[Feature]]:
+    """Class decorator: make a `Feature` available as `type: name` in configs."""
+    return FEATURES.register(name)
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """One row's tensor."""
+
+    dtype: str
+    shape: tuple[int, ...] = ()
+
+    @property
+    def nbytes(self) -> int:
+        return np.dtype(self.dtype).itemsize * int(np.prod(self.shape))
+
+
+class FeatureOptions(Options):
+    """A feature's `preprocessing` section. The pipeline itself carries out `ffill`, `bfill` and `drop_row`."""
+
+    missing_value_strategy: Literal["fill_with_const", "ffill", "bfill", "drop_row"] = "fill_with_const"
+
+
+@dataclass(frozen=True)
+class Feature(ABC):
+    """One column's way from raw values to a tensor: `parse`, then `fit` on the training rows, then `encode`.
+
+    `parse` and `encode` work row by row: a row's result may not depend on its neighbours.
+    """
+
+    name: str
+    column: str
+    type: str
+    options: Any
+    metadata: Metadata = field(default_factory=dict, repr=False)
+    """What `fit` returned: plain JSON data."""
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    """For features whose values are URLs. Never stored."""
+
+    Options: ClassVar[Any] = FeatureOptions
+    version: ClassVar[int] = 1
+    """Part of the cache's key: raise it when the same input would give other tensors."""
+    spelled_as: ClassVar[Literal["number", "date"] | None] = None
+    """Which spelling must be settled for the whole column before `parse`."""
+    repetitive: ClassVar[bool] = False
+    """Whether `parse` would rather have its column dictionary-encoded."""
+
+    def parse(self, column: pa.Array, spelling: Spelling) -> pa.Array:
+        """Bring a source's column to this feature's own Arrow type, with nulls for missing values.
+
+        Raises `BadValues` for values that cannot be read; the pipeline adds the file and line.
+        """
+        return column
+
+    def fit(self) -> Fit | Metadata:
+        """Compute `metadata`. Each `yield` is one pass over the parsed training rows.
+
+        Yield a function from one block's values to a `Summary`; what comes back is all of them merged.
+        """
+        return {}
+
+    @property
+    @abstractmethod
+    def spec(self) -> TensorSpec:
+        """The tensor that a model receives."""
+
+    @property
+    def stored_spec(self) -> TensorSpec:
+        """The tensor that `encode` returns and the cache holds, which may be narrower."""
+        return self.spec
+
+    @abstractmethod
+    def encode(self, values: pa.Array) -> np.ndarray:
+        """Parsed values, nulls included, as an array of shape (rows, *stored_spec.shape)."""
+
+    def load(self, stored: np.ndarray) -> np.ndarray:
+        """What `encode` gave, as a model receives it."""
+        return stored.astype(self.spec.dtype, copy=False)
+
+    def decode(self, predicted: np.ndarray) -> pa.Array:
+        """The inverse of `encode`, for types that can be outputs."""
+        raise TypeError(f"A {self.type} feature cannot be an output.")
+
+    @property
+    def lazy(self) -> bool:
+        """Whether `load` reads files at training time."""
+        return False
+
+    def external_fingerprint(self, values: pa.Array) -> str | None:
+        """For features whose raw values point at files: text that changes whenever those files do."""
+        return None
+
+    def concerns(self) -> list[str]:
+        """What in `metadata` deserves a warning."""
+        return []
