@@ -1,0 +1,17 @@
+"""The default network, and what turns any network's output into a loss, predictions and metrics."""
+
+from typing import TYPE_CHECKING
+
+from feedline._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from feedline.models._network import DefaultNetwork
+    from feedline.models._objective import Objective
+    from feedline.models._scores import Scores, baseline_scores
+
+__all__ = ["DefaultNetwork", "Objective", "Scores", "baseline_scores"]
+
+__getattr__, __dir__ = lazy_exports(
+    __name__,
+    {"._network": ["DefaultNetwork"], "._objective": ["Objective"], "._scores": ["Scores", "baseline_scores"]},
+)

@@ -1,0 +1,102 @@
+"""From a network's output to a loss and to predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from feedline._messages import listed, unknown
+from feedline.errors import ConfigError
+from feedline.models._tasks import task_for
+from feedline.models._torch import Tensor, nn, torch
+from feedline.preprocessing.features._base import Feature
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+class Objective:
+    """What a network must return for `outputs`, and what that is worth.
+
+    `loss` is one callable for all outputs or a dict of them by name, each giving a mean over rows. An output without
+    one gets the loss that fits its type.
+    """
+
+    def __init__(self, outputs: Sequence[Feature], loss: Loss | Mapping[str, Loss] | None = None) -> None:
+        if not outputs:
+            raise ConfigError("There is nothing to predict: the config has no output_features.")
+        self.tasks = {feature.name: task_for(feature) for feature in outputs}
+        self._losses: dict[str, Loss] = {name: task.loss for name, task in self.tasks.items()}
+        if loss is None:
+            return
+        for name, given in (loss if isinstance(loss, Mapping) else dict.fromkeys(self.tasks, loss)).items():
+            if name not in self.tasks:
+                raise ConfigError(f"In the losses: {unknown('output', name, self.tasks)}")
+            if not callable(given):
+                raise ConfigError(f"The loss for {name!r} must be a callable of (output, target), not {given!r}.")
+            self._losses[name] = given
+
+    def outputs(self, model_output: Any) -> dict[str, Tensor]:
+        """What a network returned, checked, by output name."""
+        if isinstance(model_output, Tensor) and len(self.tasks) == 1:
+            model_output = dict.fromkeys(self.tasks, model_output)
+        if not isinstance(model_output, Mapping):
+            raise ConfigError(
+                f"The model must return a dict with a tensor for each of {listed(self.tasks)} (or, for one output, "
+                f"just its tensor), but it returned a {type(model_output).__name__}."
+            )
+        if missing := [name for name in self.tasks if not isinstance(model_output.get(name), Tensor)]:
+            raise ConfigError(
+                f"The model returned no tensor for the output {listed(missing)}; its keys are {listed(model_output)}."
+            )
+        return {name: self._shaped(name, model_output[name]) for name in self.tasks}
+
+    def _shaped(self, name: str, output: Tensor) -> Tensor:
+        task = self.tasks[name]
+        # A bare `.squeeze()` in the model also removes the rows' axis from a batch of one.
+        if not task.shape and (output.ndim == 0 or output.shape[1:] == (1,)):
+            output = output.reshape(-1)
+        if output.shape[1:] != task.shape:
+            wanted = ", ".join(["rows", *map(str, task.shape)]) if task.shape else "rows,"
+            raise ConfigError(
+                f"The model's output for the {task.feature.type} feature {name!r} must have shape ({wanted}), "
+                f"but it has {tuple(output.shape)}."
+            )
+        return output.float() if output.dtype in (torch.float16, torch.bfloat16) else output
+
+    def target(self, name: str, output: Tensor, batch: Mapping[str, Any]) -> Tensor:
+        """The true values for one output, in the type that a loss receives."""
+        target = self.tasks[name].target(torch.as_tensor(batch[name], device=output.device))
+        if len(target) != len(output):
+            raise ConfigError(f"The model returned {len(output)} rows of {name!r} for a batch of {len(target)}.")
+        return target
+
+    def loss_of(self, name: str, output: Tensor, target: Tensor) -> Tensor:
+        """One output's mean loss. With no rows it is zero, and so are its gradients."""
+        if not len(target):
+            return output.sum()
+        loss = self._losses[name](output, target)
+        return loss.mean() if loss.ndim else loss
+
+    def loss(self, model_output: Any, batch: Mapping[str, Any]) -> Tensor:
+        """The mean over rows, summed over outputs."""
+        first, *others = (
+            self.loss_of(name, output, self.target(name, output, batch))
+            for name, output in self.outputs(model_output).items()
+        )
+        return sum(others, first)
+
+    def readable(self, name: str, output: Tensor) -> Tensor:
+        """One output as its task reads it: on the CPU, and with classes as logits."""
+        output = output.detach().cpu()
+        # This loss is for networks that end in a sigmoid.
+        return output.logit() if isinstance(self._losses[name], nn.BCELoss) else output
+
+    def predictions(self, model_output: Any) -> dict[str, pa.Array]:
+        """`<name>_predictions` in the user's own labels and units, and `<name>_probability` for classes."""
+        return {
+            f"{name}_{suffix}": column
+            for name, output in self.outputs(model_output).items()
+            for suffix, column in self.tasks[name].predictions(self.readable(name, output)).items()
+        }

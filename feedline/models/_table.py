@@ -1,0 +1,72 @@
+"""The encoder of a table's numbers, categories and flags: a handful of operations, however many columns there are."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from feedline.models._torch import Tensor, functional, nn, torch
+from feedline.preprocessing.features._base import FEATURES, Feature
+
+_BINS = (16, 256)
+"""Coarse bins pool their rows' evidence; fine ones tell apart the exact values at which a column spikes."""
+_MOST_DEVIATIONS = 50.0
+_LARGE_TABLE = 20_000
+
+
+class TableEncoder(nn.Module):
+    """One embedding table holds every category and every number's bins. Numbers also pass through as they are."""
+
+    center: Tensor
+    scale: Tensor
+    half_bins: Tensor
+    offsets: Tensor
+
+    def __init__(self, features: Sequence[Feature]) -> None:
+        super().__init__()
+        numbers, flags, categories = (
+            [feature for feature in features if isinstance(feature, FEATURES[name])]
+            for name in ("number", "binary", "category")
+        )
+        self._numbers, self._flags, self._categories = (
+            [feature.name for feature in group] for group in (numbers, flags, categories)
+        )
+        sizes = [bins for bins in _BINS for _ in numbers] + [feature.metadata["vocab_size"] for feature in categories]
+        constants = {
+            "center": torch.tensor([float(feature.metadata["encoded_mean"]) for feature in numbers]),
+            "scale": torch.tensor([1 / (feature.metadata["encoded_std"] or 1.0) for feature in numbers]),
+            "half_bins": torch.tensor(_BINS)[:, None] / 2,
+            "offsets": torch.tensor([0, *itertools.accumulate(sizes)][:-1], dtype=torch.int64),
+        }
+        for name, constant in constants.items():
+            self.register_buffer(name, constant, persistent=False)
+        # An optimizer step touches the whole table, so a large one is kept narrow.
+        size = 8 if sum(sizes) > _LARGE_TABLE else 16
+        self.embeddings = nn.Parameter(torch.randn(sum(sizes), size) * 0.01) if sizes else None
+        self.width = len(sizes) * size + 2 * len(numbers) + len(flags)
+
+    @staticmethod
+    def takes(feature: Feature) -> bool:
+        return isinstance(feature, (FEATURES["number"], FEATURES["binary"], FEATURES["category"]))
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
+        parts, indexes = [], []
+        if self._numbers:
+            standard = (_columns(inputs, self._numbers) - self.center) * self.scale
+            standard = standard.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+            # Within (-1, 1) however heavy the tails, and rounded alike on every device, so no value changes bins.
+            squashed = functional.softsign(standard)
+            parts += [standard, squashed]
+            indexes.append(((squashed + 1)[:, None] * self.half_bins).long().flatten(1))
+        if self._flags:
+            parts.append(_columns(inputs, self._flags).to(self.center.dtype))
+        if self._categories:
+            indexes.append(_columns(inputs, self._categories))
+        if self.embeddings is not None:
+            parts.append(functional.embedding(torch.cat(indexes, dim=1) + self.offsets, self.embeddings).flatten(1))
+        return parts
+
+
+def _columns(inputs: Mapping[str, Tensor], names: Sequence[str]) -> Tensor:
+    # Stacking whole columns and transposing copies memory in order, unlike stacking along the second axis.
+    return torch.stack([inputs[name] for name in names]).T
