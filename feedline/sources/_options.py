@@ -1,16 +1,60 @@
 """The config's `source` section. Each option overrides what would be detected."""
 
-from typing import Literal
+import io
+from typing import Literal, Self
+
+import pydantic
 
 from feedline._options import Options
 
 
 class SourceOptions(Options):
-    names: list[str] | None = None
-    delimiter: str | None = None
-    encoding: str = "utf-8"
-    na_values: list[str] | None = None
-    decimal: str | None = None
-    thousands: str | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
-    on_bad_rows: Literal["error", "drop"] = "error"
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
+
+    names: list[str] | None = pydantic.Field(None, description="Names for the columns, in order.")
+    delimiter: str | None = pydantic.Field(None, description="The character between fields.")
+    encoding: str = pydantic.Field("utf-8", description="The text encoding. It is never detected.")
+    na_values: list[str] | None = pydantic.Field(None, description="Values that mean missing in every column.")
+    decimal: str | None = pydantic.Field(None, description="The decimal mark: a point or a comma.")
+    thousands: str | None = pydantic.Field(None, description="The mark between groups of digits.")
+    date_order: Literal["dmy", "mdy"] | None = pydantic.Field(None, description="How to read 03/04/2021.")
+    on_bad_rows: Literal["error", "drop"] = pydantic.Field("error", description="What to do with unreadable rows.")
+    format: str | None = pydantic.Field(None, description="The file format, where the name does not tell it.")
+    header: bool | None = pydantic.Field(None, description="Whether a row names the columns.")
+    skip_rows: int | None = pydantic.Field(None, ge=0, description="How many rows lie above the table.")
+    totals_row: bool | None = pydantic.Field(None, description="Whether the last row is a total, to be left out.")
+    keep_empty_rows: bool = pydantic.Field(False, description="Read a row of bare delimiters as missing values.")
+    quote: str | None = pydantic.Field(None, description="The character around fields; empty for none.")
+    escape: str | None = pydantic.Field(None, description="The character before a literal quote; empty for none.")
+    skip_spaces: bool | None = pydantic.Field(None, description="Whether to ignore spaces after a delimiter.")
+    sheet: str | None = pydantic.Field(None, description="A workbook's sheet or a page's table: name, or index from 0.")
+    widths: list[pydantic.PositiveInt] | None = pydantic.Field(None, description="Field widths of fixed-width text.")
+
+    @pydantic.field_validator("delimiter", "quote", "escape")
+    @classmethod
+    def _one_character(cls, value: str | None, info: pydantic.ValidationInfo) -> str | None:
+        if value is None or (value == "" and info.field_name != "delimiter"):
+            return value
+        value = "\t" if value in ("\\t", "tab") else value
+        if len(value) != 1 or not value.isascii() or value in "\r\n\0":
+            raise ValueError(f"{value!r} is not one ASCII character other than a line break.")
+        return value
+
+    @pydantic.field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str) -> str:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding=value)
+        except LookupError:
+            raise ValueError(f"Unknown encoding {value!r}. Common ones are utf-8, utf-16 and cp1252.") from None
+        return value
+
+    @pydantic.model_validator(mode="after")
+    def _marks_differ(self) -> Self:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"`decimal` must be '.' or ',', not {self.decimal!r}.")
+        if self.thousands and (len(self.thousands) > 1 or self.thousands.isalnum() or self.thousands == self.decimal):
+            raise ValueError(f"`thousands` must be one mark other than the decimal mark, not {self.thousands!r}.")
+        if self.delimiter is not None and self.delimiter in (self.quote, self.escape):
+            raise ValueError("`delimiter` must differ from `quote` and `escape`.")
+        return self

@@ -1,13 +1,25 @@
 """What the rest of Feedline knows of a table: ordered partitions that workers read for themselves."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
+from feedline._messages import unknown
+from feedline.errors import DataError
 from feedline.sources._options import SourceOptions
+from feedline.sources._spelling import Evidence, Kind, Speller, evidence_in
+from feedline.sources._unify import unify
+from feedline.sources._values import Spelling
+
+__all__ = ["Chunk", "InProcess", "Source", "Spelling", "Workers"]
+
+SPELLING_ROWS = 10_000
+SPELLING_CELLS = 500_000
 
 T = TypeVar("T")
 
@@ -23,14 +35,13 @@ class Workers(Protocol):
 
 
 @dataclass(frozen=True)
-class Spelling:
-    """How one column writes its values as text."""
+class InProcess:
+    """Runs tasks one after another, in the calling thread."""
 
-    untyped: bool = False
-    """Whether the format has only text, so that `7` may be a number."""
-    decimal: str = "."
-    thousands: str | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
+    parallelism: int = 1
+
+    def map(self, fn: Callable[[Any], T], items: Sequence[Any], *, stage: str | None = None) -> list[T]:
+        return [fn(item) for item in items]
 
 
 @dataclass(frozen=True)
@@ -76,3 +87,70 @@ class Source(ABC):
         `fn` must use up its iterator. It may also run on rows whose result is then thrown away. A column's Arrow
         type may differ between chunks, and the `repetitive` columns may come dictionary-encoded where that is faster.
         """
+
+    def head(self, rows: int) -> pa.Table:
+        """The first rows, whatever the partitioning. This reads everything, so a large source overrides it."""
+        return self.read(InProcess()).slice(0, rows)
+
+    def match(self, name: str) -> str:
+        """The column that `name` means: the same, or the only one that differs in case or outer spaces."""
+        if name in self.columns:
+            return name
+        close = [column for column in self.columns if loosely(column) == loosely(name)]
+        if len(close) > 1:
+            raise DataError(f"{self.name}: {name!r} could be {' or '.join(map(repr, close))}. Use the exact name.")
+        if not close:
+            raise DataError(f"{self.name}: {unknown('column', name, self.columns)}")
+        return close[0]
+
+    def read(self, workers: Workers, columns: Sequence[str] | None = None) -> pa.Table:
+        """All the rows, with one schema."""
+        names = self.columns if columns is None else [self.match(name) for name in columns]
+        tables = [table for part in self.map(_tables, workers, names, stage="Reading") for table in part]
+        return unify(tables) if tables else pa.table({name: pa.nulls(0) for name in names})
+
+    def spellings(
+        self,
+        workers: Workers,
+        *,
+        numbers: Sequence[str] = (),
+        dates: Sequence[str] = (),
+        fallback: Mapping[str, Spelling] | None = None,
+    ) -> dict[str, Spelling]:
+        """How each of these columns writes its numbers or dates. `fallback` decides where no row does."""
+        if not numbers and not dates:
+            return {}
+        rows = min(SPELLING_ROWS, SPELLING_CELLS // len(self.columns) + 100)
+        head = self.head(rows)
+        scan = partial(self._scan, workers) if head.num_rows == rows else None
+        speller = Speller(self.name, self.options, self.untyped, head, scan, self._note)
+        return speller.settle(numbers, dates, fallback or {})
+
+    def _scan(self, workers: Workers, questions: Sequence[tuple[Kind, str]]) -> Evidence:
+        columns = list(dict.fromkeys(name for _, name in questions))
+        return _total(self.map(partial(_gather, questions), workers, columns, stage="Checking spellings"), questions)
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+
+def loosely(name: str) -> str:
+    """A column's name without its case and outer spaces."""
+    return name.strip().casefold()
+
+
+def _tables(chunks: Iterator[Chunk]) -> list[pa.Table]:
+    return [chunk.table for chunk in chunks]
+
+
+def _gather(questions: Sequence[tuple[Kind, str]], chunks: Iterator[Chunk]) -> Evidence:
+    return _total((evidence_in(chunk.table, questions) for chunk in chunks), questions)
+
+
+def _total(parts: Iterable[Evidence], questions: Sequence[tuple[Kind, str]]) -> Evidence:
+    total: Evidence = {question: Counter() for question in questions}
+    for part in parts:
+        for question, seen in part.items():
+            total[question].update(seen)
+    return total

@@ -1,0 +1,162 @@
+"""A table that is stored in files."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from feedline._hashing import json_digest
+from feedline._storage import Location
+from feedline.errors import DataError, SourceNotFoundError
+from feedline.sources import _tasks
+from feedline.sources._file import File
+from feedline.sources._formats import BY_SUFFIX, FORMATS, format_of
+from feedline.sources._listing import list_files, with_typed_partitions
+from feedline.sources._options import SourceOptions
+from feedline.sources._reader import Piece, Request, check_names
+from feedline.sources._source import Chunk, Source, Workers, loosely
+from feedline.sources._unify import unify
+
+T = TypeVar("T")
+Url = str | os.PathLike[str] | Location
+
+_SURVEYED_FILES = 16
+"""How many files' tops are read on opening. Each of the others is checked by the task that reads it."""
+
+
+def open_files(
+    urls: Url | Sequence[Url],
+    options: SourceOptions | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    *,
+    optional: Collection[str] = (),
+) -> Source:
+    """Open a file, folder, glob or URL, or a list of them, as one table.
+
+    `optional` are those of `options.names` that a file without a header may lack, such as the target at prediction.
+    """
+    urls = [urls] if isinstance(urls, str | os.PathLike | Location) else urls
+    if not urls or "" in urls:
+        raise SourceNotFoundError("The source is an empty path, or an empty list of files.")
+    locations = [Location.of(url, storage_options) for url in urls]
+    notes: list[str] = []
+    files = [file for location in locations for file in list_files(location, BY_SUFFIX, notes)]
+    name = str(locations[0]) + (f" and {len(locations) - 1:,} more" if len(locations) > 1 else "")
+    return FileSource(name, with_typed_partitions(files), options or SourceOptions(), notes, optional)
+
+
+class FileSource(Source):
+    def __init__(
+        self, name: str, files: list[File], options: SourceOptions, notes: list[str], optional: Collection[str]
+    ) -> None:
+        self.name = name
+        self.notes = notes
+        self.files = [file for file in files if not _is_empty(file)]
+        if not self.files:
+            raise DataError(f"{name} is empty." if len(files) == 1 else f"Every file of {name} is empty.")
+        self._given = options
+        self._format = format_of(self.files, options)
+        self._reader = FORMATS[self._format].load()(self.files[0], options, optional)
+        self.untyped = self._reader.untyped
+        self._head: tuple[int, pa.Table] | None = None
+        self.columns = self._survey()
+        self._publish()
+
+    def fingerprint(self) -> str:
+        return json_digest([(str(file), file.fingerprint(), file.partition) for file in self.files])
+
+    def map(
+        self,
+        fn: Callable[[Iterator[Chunk]], T],
+        workers: Workers,
+        columns: Sequence[str],
+        *,
+        repetitive: Collection[str] = (),
+        stage: str | None = None,
+    ) -> list[T]:
+        request = Request(list(dict.fromkeys(columns)), frozenset(repetitive))
+
+        def run() -> list[T]:
+            tasks = _tasks.plan(self._reader, self.files, workers.parallelism)
+            return _tasks.run(fn, self._reader, tasks, request, workers, stage)
+
+        results = self._persisting(run)
+        if not results:
+            raise self._no_rows()
+        return results
+
+    def head(self, rows: int) -> pa.Table:
+        if self._head is None or self._head[0] < rows:
+            self._head = rows, self._persisting(lambda: self._read_head(rows))
+        return self._head[1].slice(0, rows)
+
+    def _read_head(self, rows: int) -> pa.Table:
+        # A malformed row is left for `map` to report, in its place among the other errors.
+        reader = self._reader.lenient()
+        tables: list[pa.Table] = []
+        missing = rows
+        for file in self.files:
+            own = {loosely(name) for name in [*reader.columns(file), *file.partition]} if self._ragged else None
+            columns = [name for name in self.columns if own is None or loosely(name) in own]
+            for chunk in _tasks.chunks_of(reader, [Piece(file)], Request(columns, rows=missing)):
+                table = chunk.table.slice(0, missing)
+                for name in set(self.columns).difference(columns):
+                    table = table.append_column(name, pa.nulls(len(table)))
+                tables.append(table.select(self.columns))
+                missing -= len(table)
+                if not missing:
+                    return unify(tables).combine_chunks()
+        if missing == rows:
+            raise self._no_rows()
+        return unify(tables).combine_chunks()
+
+    def _persisting(self, work: Callable[[], T]) -> T:
+        """Do `work`, and again if its failure teaches the reader something about the whole source."""
+        try:
+            return work()
+        except DataError as error:
+            better = self._reader.after(error)
+            if better is None:
+                raise
+        self._reader, self._head = better, None
+        self._publish()
+        return work()
+
+    def _survey(self) -> list[str]:
+        count = min(len(self.files), _SURVEYED_FILES)
+        columns: dict[str, None] = {}
+        widths = set()
+        for step in range(count):
+            file = self.files[step * (len(self.files) - 1) // max(count - 1, 1)]
+            names = self._reader.columns(file)
+            check_names(file, names)
+            known = set(map(loosely, columns))
+            columns |= dict.fromkeys(name for name in [*names, *file.partition] if loosely(name) not in known)
+            widths.add(len({*names, *file.partition}))
+        if not columns:
+            raise DataError(f"{self.name} is empty: it has no columns.")
+        self._ragged = widths != {len(columns)}
+        return list(columns)
+
+    def _publish(self) -> None:
+        """Show what the reader has detected."""
+        detected: dict[str, Any] = {"format": self._format}
+        if len(self.files) > 1:
+            # These belong to each file, not to the source.
+            detected |= {"skip_rows": self._given.skip_rows, "totals_row": self._given.totals_row}
+        self.options = self._reader.options.model_copy(update=detected)
+        for note in self._reader.notes:
+            self._note(note)
+
+    def _no_rows(self) -> DataError:
+        return DataError(f"{self.name} has a header but no rows.")
+
+
+def _is_empty(file: File) -> bool:
+    if file.size > 256 or (file.size and not file.compression):
+        return False
+    # A server may not give the size, and nothing compresses to some bytes.
+    with (file if file.size else replace(file, compression=None)).stream() as stream:
+        return not stream.read(1)

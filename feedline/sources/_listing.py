@@ -1,0 +1,201 @@
+"""Which files a path, folder, glob or URL names, in the order in which they are read."""
+
+import glob
+import os
+import re
+import stat
+import zipfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from feedline._storage import Location
+from feedline.errors import DataError, SourceNotFoundError
+from feedline.sources._file import COMPRESSIONS, File, check_expansion, open_zip
+
+_COMPRESSION_MAGIC = {
+    rb"\x1f\x8b": "gzip",
+    rb"BZh\d1AY": "bz2",
+    rb"\x28\xb5\x2f\xfd": "zstd",
+    rb"\xfd7zXZ": "xz",
+    rb"PK\x03\x04": "zip",
+}
+_VERSION_KEYS = ("ETag", "etag", "VersionId", "version_id", "generation", "md5Hash")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def list_files(location: Location, suffixes: Collection[str], notes: list[str]) -> list[File]:
+    """The files at `location`. Among a folder's files, those with one of the known `suffixes` are preferred."""
+    with location.explaining("read"):
+        entries, root = _entries(location)
+    if not entries:
+        raise SourceNotFoundError(f"There is no file at {location}.")
+    if root is None:
+        files = [_file(location, entries[location.path])]
+    else:
+        files = [
+            replace(_file(Location(location.fs, path), entries[path]), partition=_partition(path[len(root) :]))
+            for path in sorted(entries, key=natural_key)
+            if not _is_hidden(path[len(root) :], location.name)
+        ]
+        if not glob.has_magic(location.path[len(root) :]):
+            files = _tables_among(files, suffixes, notes)
+        if not files:
+            raise SourceNotFoundError(f"There is no data file in {location}.")
+    if files[0].suffix not in suffixes and not files[0].compression:
+        files = [replace(file, compression=_compression_of(file)) for file in files]
+    return [inner for file in files for inner in _members(file, suffixes, notes)]
+
+
+def natural_key(path: str) -> tuple[list[Any], str]:
+    """Puts part-2 before part-10."""
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split("([0-9]+)", path))], path
+
+
+def with_typed_partitions(files: Sequence[File]) -> list[File]:
+    """Make integers of the folder values that are all spelled as integers are, so that `month=07` stays text."""
+    textual = {
+        name
+        for file in files
+        for name, value in file.partition.items()
+        if value is not None and not re.fullmatch("0|-?[1-9][0-9]{0,17}", value)
+    }
+    return [
+        replace(file, partition={k: v if k in textual or v is None else int(v) for k, v in file.partition.items()})
+        if file.partition
+        else file
+        for file in files
+    ]
+
+
+def _entries(location: Location) -> tuple[Mapping[str, Mapping[str, Any]], str | None]:
+    """fsspec's details by path, and the folder that they were found under, if it was not one file."""
+    fs, path = location.fs, location.path
+    fs.invalidate_cache()
+    if _is_http(location):
+        return _http_entries(location)
+    try:
+        details = fs.info(path)
+    except (FileNotFoundError, NotADirectoryError):
+        # Only now is it a pattern: real names have brackets too.
+        if not glob.has_magic(path):
+            return {}, None
+        root = re.split(r"[*?\[]", path)[0].rpartition("/")[0]
+        found = fs.glob(path, detail=True)
+        folders = [name for name, entry in found.items() if entry["type"] == "directory"]
+        for folder in folders:
+            found |= fs.find(folder, detail=True)
+        return {name: entry for name, entry in found.items() if entry["type"] != "directory"}, root
+    if details["type"] != "directory":
+        return {path: details}, None
+    found = fs.find(path, detail=True)
+    return {name: entry for name, entry in found.items() if entry["type"] != "directory"}, path.rstrip("/")
+
+
+def _is_http(location: Location) -> bool:
+    return location.path.startswith(("http://", "https://"))
+
+
+def _http_entries(location: Location) -> tuple[Mapping[str, Mapping[str, Any]], str | None]:
+    fs, url = location.fs, location.path
+    path = urlsplit(url).path
+    pattern = url + "*" if path.endswith("/") and url.endswith("/") else url
+    many = "*" in urlsplit(pattern).path
+    try:
+        entries = {name: fs.info(name) for name in (fs.glob(pattern) if many else [url]) if name[-1] != "/" or not many}
+    except FileNotFoundError as error:
+        # fsspec reports a refusal or a dead server as a missing file.
+        if error.__cause__ is None or getattr(error.__cause__, "status", None) == 404:
+            return {}, None
+        raise error.__cause__ from None
+    for name, details in entries.items():
+        headers = {**fs.kwargs.get("headers", {}), "Range": "bytes=0-0"}
+        with fs.open(name, "rb", block_size=0, headers=headers) as probe:
+            details["ranged"] = (details.get("size") or 0) > 1 and probe.r.status == 206
+    return entries, pattern.partition("*")[0].rpartition("/")[0] if many else None
+
+
+def _file(location: Location, details: Mapping[str, Any]) -> File:
+    name = unquote(urlsplit(location.path).path) if _is_http(location) else location.path
+    suffix, compression = _suffixes(name)
+    if location.is_local:
+        status = os.stat(location.path)
+        if not stat.S_ISREG(status.st_mode):
+            raise DataError(f"{location} is not a regular file. Save its contents to one first.")
+        stamp = f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}/{status.st_ino}"
+        return File(location, status.st_size, stamp, suffix, compression)
+    size = details.get("size") or 0
+    # A weak ETag does not promise the same bytes.
+    versions = [str(details[key]) for key in _VERSION_KEYS if details.get(key) and str(details[key])[:2] != "W/"]
+    version = "/".join([str(size), *versions]) if versions else None
+    return File(location, size, version, suffix, compression, ranged=details.get("ranged", True))
+
+
+def _suffixes(name: str) -> tuple[str, str | None]:
+    stem, suffix = os.path.splitext(name.lower())
+    return (os.path.splitext(stem)[1], COMPRESSIONS[suffix]) if suffix in COMPRESSIONS else (suffix, None)
+
+
+def _compression_of(file: File) -> str | None:
+    with file.stream() as stream:
+        magic = stream.read(8)
+    return next((name for pattern, name in _COMPRESSION_MAGIC.items() if re.match(pattern, magic)), None)
+
+
+def _is_hidden(relative: str, pattern: str = "") -> bool:
+    """Whether a path is a writer's bookkeeping (`_SUCCESS`, `.crc`, Excel's lock) that `pattern` does not ask for."""
+    *folders, name = relative.split("/")
+    if any(folder.startswith((".", "_")) and "=" not in folder for folder in folders):
+        return True
+    return not name or (name.startswith((".", "_", "~$")) and not (glob.has_magic(pattern) and pattern[0] == name[0]))
+
+
+def _partition(relative: str) -> dict[str, str | None]:
+    pairs = [folder.split("=", 1) for folder in relative.split("/")[:-1] if "=" in folder]
+    return {unquote(name): None if value == _HIVE_NULL else unquote(value) for name, value in pairs}
+
+
+def _tables_among(files: list[File], suffixes: Collection[str], notes: list[str]) -> list[File]:
+    """Leave out what lies beside the data, such as a README."""
+    candidates = [file for file in files if not re.match("(?i)readme|licen[cs]e", _base_name(file))] or files
+    known = [file for file in candidates if file.suffix in suffixes or file.compression == "zip"]
+    tables = [file for file in known if file.suffix != ".txt"] or known or candidates
+    if len(tables) < len(files):
+        kept = set(map(id, tables))
+        others = [_base_name(file) for file in files if id(file) not in kept]
+        notes.append(f"{len(others)} file(s) of another kind, such as {others[0]}, are not read.")
+    return tables
+
+
+def _base_name(file: File) -> str:
+    return (file.member or file.location.name).rpartition("/")[2]
+
+
+def _members(file: File, suffixes: Collection[str], notes: list[str]) -> list[File]:
+    """A zip archive's files; any other file itself."""
+    if file.compression != "zip":
+        return [file]
+    try:
+        with replace(file, compression=None).random_access() as stored, open_zip(stored, ranged=True) as archive:
+            entries = {entry.filename: entry for entry in archive.infolist() if not _is_hidden(entry.filename)}
+    except (zipfile.BadZipFile, OSError) as error:
+        raise file.damaged("zip", error) from None
+    if "xl/workbook.xml" in entries:
+        return [replace(file, suffix=".xlsx", compression=None)]
+    if not entries:
+        raise DataError(f"{file} is an empty archive.")
+    if any(entry.flag_bits & 1 for entry in entries.values()):
+        raise DataError(f"{file} needs a password. Unpack it first.")
+    check_expansion(file, sum(entry.file_size for entry in entries.values()))
+    members = [
+        replace(
+            file,
+            member=name,
+            size=entries[name].compress_size,
+            suffix=os.path.splitext(name.lower())[1] or file.suffix,
+            partition={**file.partition, **_partition(name)},
+        )
+        for name in sorted(entries, key=natural_key)
+    ]
+    return _tables_among(members, suffixes, notes)

@@ -1,0 +1,123 @@
+"""Parquet, cut at row groups."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from feedline.errors import FeedlineError
+from feedline.sources import _limits
+from feedline.sources._file import File
+from feedline.sources._reader import (
+    CHUNK_BYTES,
+    CHUNK_ROWS,
+    Piece,
+    Reader,
+    Request,
+    even_ranges,
+    find_columns,
+    renamed,
+    row_locator,
+)
+from feedline.sources._source import Chunk
+
+_DICTIONARY_ROWS = 16_384
+"""In a smaller row group, merging dictionaries later costs more than reading one saves."""
+
+
+class ParquetReader(Reader):
+    def columns(self, file: File) -> list[str]:
+        with _opened(file) as (_, parquet):
+            return data_columns(file, parquet.schema_arrow)
+
+    def cut(self, file: File, wanted: int, at_least: int) -> list[Piece]:
+        if not file.seekable:
+            return [Piece(file)]
+        with _opened(file) as (_, parquet):
+            starts = _group_starts(parquet.metadata)
+        groups = len(starts) - 1
+        if groups < at_least:
+            # Each piece has to decode its row group from the top, but all later work is shared.
+            ranges = even_ranges(0, starts[-1], at_least)
+        else:
+            ranges = [(starts[first], starts[stop]) for first, stop in even_ranges(0, groups, wanted)]
+        return [Piece(file, start, stop) for start, stop in ranges]
+
+    def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
+        file = piece.file
+        with _opened(file) as (source, parquet):
+            metadata = parquet.metadata
+            starts = _group_starts(metadata)
+            if not starts[-1]:
+                return
+            schema = parquet.schema_arrow
+            names = find_columns(file, schema.names, request.columns)
+            encoded = [
+                name
+                for name, asked in zip(names, request.columns, strict=True)
+                if asked in request.repetitive and schema.field(name).type in (pa.string(), pa.large_string())
+            ]
+            if encoded and starts[-1] >= _DICTIONARY_ROWS * metadata.num_row_groups:
+                parquet = _parquet_file(file, source, metadata=metadata, read_dictionary=encoded)
+            stop = starts[-1] if piece.stop is None else piece.stop
+            for group, (row, end) in enumerate(itertools.pairwise(starts)):
+                if end <= piece.start or row >= stop:
+                    continue
+                rows = min(request.rows or CHUNK_ROWS, _rows_per_chunk(metadata.row_group(group)))
+                for batch in parquet.iter_batches(rows, [group], names, use_threads=False):
+                    first, last = max(row, piece.start), min(row + len(batch), stop)
+                    if first < last:
+                        table = pa.Table.from_batches([batch.slice(first - row, last - first).select(names)])
+                        yield Chunk(renamed(table, request.columns), row_locator(file, first))
+                    row += len(batch)
+                    if row >= stop:
+                        break
+
+
+def data_columns(file: File, schema: pa.Schema) -> list[str]:
+    """A schema's names, less the unnamed index that pandas stores."""
+    if any(_depth(kind) > _limits.NESTING for kind in schema.types):
+        raise _limits.exceeded(file, "the nesting of a column", _limits.NESTING)
+    return [name for name in schema.names if not re.fullmatch(r"__index_level_\d+__|__null_dask_index__", name)]
+
+
+@contextlib.contextmanager
+def explaining_damage(file: File, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        failing_storage = isinstance(error, OSError) and (error.errno or type(error) is not OSError)
+        if failing_storage or isinstance(error, FeedlineError | MemoryError):
+            raise
+        raise file.damaged(kind, error) from None
+
+
+@contextlib.contextmanager
+def _opened(file: File) -> Iterator[tuple[pa.NativeFile, pq.ParquetFile]]:
+    with file.random_access() as source, explaining_damage(file, "Parquet"):
+        yield source, _parquet_file(file, source)
+
+
+def _parquet_file(file: File, source: pa.NativeFile, **options: object) -> pq.ParquetFile:
+    # Remote column chunks are fetched in a few large requests; local ones stream, however large the row group.
+    local = file.location.is_local
+    return pq.ParquetFile(
+        source, pre_buffer=not local, buffer_size=(1 << 20) * local, page_checksum_verification=True, **options
+    )
+
+
+def _group_starts(metadata: pq.FileMetaData) -> list[int]:
+    return [0, *itertools.accumulate(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))]
+
+
+def _rows_per_chunk(group: pq.RowGroupMetaData) -> int:
+    """Divide a row group into equal parts, none larger than a chunk."""
+    parts = max(1, -(-group.num_rows // CHUNK_ROWS), -(-group.total_byte_size // CHUNK_BYTES))
+    return max(1, -(-group.num_rows // parts))
+
+
+def _depth(kind: pa.DataType) -> int:
+    return max((1 + _depth(kind.field(child).type) for child in range(kind.num_fields)), default=0)

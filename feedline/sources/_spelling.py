@@ -1,0 +1,141 @@
+"""Settles the decimal mark and the date order of each column, once for the whole source."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import pyarrow as pa
+
+from feedline.errors import DataError
+from feedline.sources._numbers import OTHER_MARK, decimal_evidence
+from feedline.sources._options import SourceOptions
+from feedline.sources._text import as_text
+from feedline.sources._times import order_evidence
+from feedline.sources._values import Spelling, contiguous, is_text, matches, tidy
+
+Kind = Literal["number", "date"]
+Evidence = dict[tuple[Kind, str], Counter[str]]
+
+
+def looks_like(array: pa.Array | pa.ChunkedArray, *, share: float = 1.0) -> Kind | None:
+    """What at least `share` of a text sample reads as, under any spelling. Missing values count for nothing."""
+    text = tidy(as_text(array).cast(pa.string())).drop_null()
+    if not len(text) or matches(text, r"(?s).*\d.*|(?i)[-+]?inf.*").mean() < share:
+        return None
+    if 1 - decimal_evidence(text)["other"] / len(text) >= share:
+        return "number"
+    return "date" if 1 - order_evidence(text)["other"] / len(text) >= share else None
+
+
+def evidence_in(table: pa.Table, questions: Sequence[tuple[Kind, str]]) -> Evidence:
+    """What `table` shows of how each column is written."""
+    evidence: Evidence = {}
+    for kind, name in questions:
+        column = contiguous(table[name])
+        if is_text(column.type):
+            evidence[kind, name] = decimal_evidence(column) if kind == "number" else order_evidence(column)
+        else:
+            evidence[kind, name] = Counter(typed=len(column) - column.null_count)
+    return evidence
+
+
+@dataclass(frozen=True)
+class Speller:
+    """Asks the options, then the head, then every row, then the fallback.
+
+    A spelling that the head settles is never a silent guess: the kernels refuse a later value that contradicts it.
+    """
+
+    name: str
+    options: SourceOptions
+    untyped: bool
+    head: pa.Table
+    scan: Callable[[Sequence[tuple[Kind, str]]], Evidence] | None
+    """Gathers evidence from every row; None if the head has them all."""
+    note: Callable[[str], None]
+
+    def settle(
+        self, numbers: Sequence[str], dates: Sequence[str], fallback: Mapping[str, Spelling]
+    ) -> dict[str, Spelling]:
+        options = self.options
+        decimal = options.decimal or OTHER_MARK.get(options.thousands or "")
+        questions: list[tuple[Kind, str]] = [("number", name) for name in numbers if not decimal]
+        questions += [("date", name) for name in dates if not options.date_order]
+        evidence = evidence_in(self.head, questions)
+        shared = self._shared_mark(evidence)
+        if self.scan and (unsettled := [key for key in questions if self._is_open(key[0], evidence[key], shared)]):
+            evidence |= self.scan(unsettled)
+            shared = self._shared_mark(evidence)
+
+        given = Spelling(self.untyped, decimal or ".", options.thousands or None, options.date_order)
+        if decimal and not given.thousands:
+            given = replace(given, thousands=OTHER_MARK[decimal])
+        spellings = dict.fromkeys([*numbers, *dates], given)
+        for (kind, name), seen in evidence.items():
+            known = fallback.get(name)
+            if kind == "date":
+                spellings[name] = replace(spellings[name], date_order=self._date_order(name, seen, known))
+            elif mark := self._decimal_mark(name, seen, shared, known):
+                thousands = options.thousands or OTHER_MARK[mark]
+                spellings[name] = replace(spellings[name], decimal=mark, thousands=thousands)
+        return spellings
+
+    @property
+    def _expects_commas(self) -> bool:
+        """Spreadsheets part fields with semicolons where the comma is the decimal mark."""
+        return self.options.delimiter == ";"
+
+    def _is_open(self, kind: Kind, seen: Counter[str], shared: str | None) -> bool:
+        if kind == "date":
+            return not (seen["dmy"] or seen["mdy"]) and bool(seen["either"] or not seen.total())
+        if seen["."] or seen[","] or seen["typed"]:
+            return False
+        return bool(seen["1,234"]) or (self._expects_commas and (shared is None or bool(seen["1.234"])))
+
+    def _shared_mark(self, evidence: Evidence) -> str | None:
+        """The decimal mark of the columns that prove one, if they agree."""
+        columns = [seen for (kind, _), seen in evidence.items() if kind == "number"]
+        if any(seen["1,234"] or (seen["1.234"] and self._expects_commas) for seen in columns):
+            others: list[tuple[Kind, str]] = [("number", name) for name in self.head.column_names]
+            columns += [seen for seen in evidence_in(self.head, others).values() if not seen["other"]]
+        marks = {mark for seen in columns for mark in ".," if seen[mark]}
+        return marks.pop() if len(marks) == 1 else None
+
+    def _decimal_mark(self, name: str, seen: Counter[str], shared: str | None, known: Spelling | None) -> str | None:
+        mark: str | None
+        if seen["."] or seen[","]:
+            mark = "." if seen["."] >= seen[","] else ","
+        elif shared:
+            mark = shared
+        elif known and (known.thousands or known.decimal == "," or not seen["1,234"]):
+            return known.decimal if known.thousands or known.decimal == "," else None
+        elif seen["1,234"] and not seen["1.234"] and self.options.delimiter == ",":
+            mark = "."
+        elif seen["1,234"] or (seen["1.234"] and self._expects_commas):
+            shape = "1,234" if seen["1,234"] else "1.234"
+            raise DataError(
+                f"{self.name}: column {name!r} has numbers like {shape}, and no row shows whether {shape[1]!r} marks "
+                "decimals or thousands. Set the source option `decimal` to '.' or ','."
+            )
+        else:
+            return None
+        if mark == "," and (seen[","] or seen["1,234"] or seen["1.234"]):
+            self.note(f"Column {name!r} is read with a decimal comma; the source option `decimal` overrides that.")
+        elif seen["1,234"]:
+            self.note(f"Commas in column {name!r} mark thousands; the source option `decimal` overrides that.")
+        return mark
+
+    def _date_order(self, name: str, seen: Counter[str], known: Spelling | None) -> Literal["dmy", "mdy"] | None:
+        if seen["dmy"] or seen["mdy"]:
+            day_first = seen["dmy"] >= seen["mdy"]
+            self.note(f"Dates in column {name!r} have the {'day' if day_first else 'month'} first.")
+            return "dmy" if day_first else "mdy"
+        if known and known.date_order:
+            return known.date_order
+        if seen["either"]:
+            raise DataError(
+                f"{self.name}: column {name!r} has dates like 03/04/2021, and no row shows whether the day or the "
+                "month comes first. Set the source option `date_order` to dmy or mdy."
+            )
+        return None

@@ -1,0 +1,178 @@
+"""Divides files into tasks, runs them, and redoes those that began inside a row."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import pyarrow as pa
+
+from feedline.errors import DataError, FeedlineError
+from feedline.sources._file import File
+from feedline.sources._reader import CHUNK_BYTES, CHUNK_ROWS, Piece, Reader, Request
+from feedline.sources._source import Chunk, Workers
+from feedline.sources._text import apply_na_values
+from feedline.sources._values import contiguous, is_text
+
+T = TypeVar("T")
+Task = list[Piece]
+"""Several whole files, or one piece of a file."""
+
+TASK_BYTES = 64 << 20
+_FILE_COST = 32 << 10
+"""Opening a file takes about as long as parsing this many bytes."""
+
+
+def plan(reader: Reader, files: Sequence[File], parallelism: int) -> list[Task]:
+    """Tasks of about equal size, in row order: a multiple of `parallelism` of them, where the files allow."""
+    weights = [file.size + _FILE_COST for file in files]
+    total = sum(weights)
+    count = parallelism * math.ceil(total / (parallelism * TASK_BYTES))
+    tasks: list[Task] = []
+    open_slot = None
+    for file, weight, end in zip(files, weights, itertools.accumulate(weights), strict=True):
+        wanted = round(count * weight / total)
+        slot = count * (end - weight // 2) // total
+        if wanted > 1:
+            tasks += [[piece] for piece in reader.cut(file, wanted, round(parallelism * weight / total))]
+        elif slot == open_slot:
+            tasks[-1].append(Piece(file))
+        else:
+            tasks.append([Piece(file)])
+        open_slot = None if wanted > 1 else slot
+    return tasks
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[T]):
+    began: int
+    ended: int | None
+    results: list[T]
+    """One result, or none where the task found no row."""
+    failed: bool = False
+    error: FeedlineError | None = None
+
+
+def run(
+    fn: Callable[[Iterator[Chunk]], T],
+    reader: Reader,
+    tasks: list[Task],
+    request: Request,
+    workers: Workers,
+    stage: str | None,
+) -> list[T]:
+    """`fn` of each task's chunks. Of several errors, the first in row order is raised."""
+    attempt = partial(_attempt, fn, reader, request)
+    outcomes = workers.map(attempt, tasks, stage=stage)
+    results: list[T] = []
+    for position in range(len(tasks)):
+        if _misplaced(tasks, outcomes, position):
+            # A later range's predecessor has most likely ended in the right place, so mend them all at once.
+            redo = [later for later in range(position, len(tasks)) if _misplaced(tasks, outcomes, later)]
+            exact = [[replace(tasks[i][0], start=outcomes[i - 1].ended or 0, guessed=False)] for i in redo]
+            for i, outcome in zip(redo, workers.map(attempt, exact), strict=True):
+                outcomes[i] = outcome
+        outcome = outcomes[position]
+        if outcome.error:
+            raise outcome.error
+        if outcome.failed:
+            # Only the engine knows how to bring any exception back with its traceback.
+            task = [replace(tasks[position][0], start=outcome.began, guessed=False), *tasks[position][1:]]
+            outcome = outcomes[position] = workers.map(partial(_complete, fn, reader, request), [task])[0]
+        results += outcome.results
+    return results
+
+
+def chunks_of(reader: Reader, pieces: Sequence[Piece], request: Request) -> Iterator[Chunk]:
+    """The pieces' chunks as the reader gives them, with the columns that folder names stand for."""
+    for piece in pieces:
+        constants = {name: value for name, value in piece.file.partition.items() if name in request.columns}
+        stored = replace(request, columns=[name for name in request.columns if name not in constants])
+        for chunk in reader.read(piece, stored):
+            table = chunk.table
+            for name, value in constants.items():
+                table = table.append_column(name, pa.repeat(value, len(table)))
+            if constants:
+                table = table.select(list(request.columns))
+            if not reader.untyped:
+                table = apply_na_values(table, reader.options.na_values)
+            yield replace(chunk, table=table)
+
+
+def _misplaced(tasks: list[Task], outcomes: list[Outcome[T]], position: int) -> bool:
+    if not tasks[position][0].guessed or outcomes[position - 1].failed:
+        return False
+    return outcomes[position].began != outcomes[position - 1].ended
+
+
+def _attempt(fn: Callable[[Iterator[Chunk]], T], reader: Reader, request: Request, task: Task) -> Outcome[T]:
+    pieces = [replace(piece) for piece in task]
+    try:
+        return _complete(fn, reader, request, pieces)
+    except Exception as error:
+        return Outcome(pieces[0].start, None, [], True, error if isinstance(error, FeedlineError) else None)
+
+
+def _complete(fn: Callable[[Iterator[Chunk]], T], reader: Reader, request: Request, pieces: Task) -> Outcome[T]:
+    chunks = _joined(chunks_of(reader, pieces, request), request)
+    waiting = list(itertools.islice(chunks, 1))
+    results = [fn(_resumed(waiting, chunks))] if waiting else []
+    return Outcome(pieces[0].start, pieces[0].ended, results)
+
+
+def _resumed(waiting: list[Chunk], rest: Iterator[Chunk]) -> Iterator[Chunk]:
+    # Unlike itertools.chain, this lets go of the first chunk.
+    yield waiting.pop()
+    yield from rest
+
+
+def _joined(chunks: Iterator[Chunk], request: Request) -> Iterator[Chunk]:
+    """Join small chunks, since each one costs the pipeline a call for every column."""
+    held: list[Chunk] = []
+    rows = size = 0
+    try:
+        for chunk in chunks:
+            more = chunk.table.get_total_buffer_size()
+            full = rows + len(chunk.table) > CHUNK_ROWS or size + more > CHUNK_BYTES
+            if held and (full or chunk.table.schema != held[0].table.schema):
+                yield _merge(held, request)
+            if not held:
+                rows = size = 0
+            rows, size = rows + len(chunk.table), size + more
+            held.append(chunk)
+            del chunk
+            if rows * 4 > CHUNK_ROWS * 3 or size * 4 > CHUNK_BYTES * 3:
+                yield _merge(held, request)
+    except DataError:
+        # The rows before a malformed one may hold an error that comes first.
+        if held:
+            yield _merge(held, request)
+        raise
+    if held:
+        yield _merge(held, request)
+
+
+def _merge(held: list[Chunk], request: Request) -> Chunk:
+    """Empty `held` into one chunk of contiguous columns."""
+    starts = [0, *itertools.accumulate(len(chunk.table) for chunk in held)]
+    locate = partial(_locate, starts, [chunk.locate for chunk in held])
+    malformed = sum(chunk.malformed for chunk in held)
+    table = pa.Table.from_batches([batch for chunk in held for batch in chunk.table.to_batches()], held[0].table.schema)
+    held.clear()
+    if not request.columns:
+        return Chunk(table, locate, malformed)
+    repetitive = set(request.repetitive)
+    columns: list[Any] = [
+        # Hashing the joined column once is faster than the CSV reader's dictionary for each block.
+        contiguous(column.dictionary_encode() if name in repetitive and is_text(column.type) else column)
+        for name, column in zip(request.columns, table.columns, strict=True)
+    ]
+    return Chunk(pa.table(columns, names=list(request.columns)), locate, malformed)
+
+
+def _locate(starts: list[int], locators: list[Callable[[int], str]], row: int) -> str:
+    part = bisect.bisect_right(starts, row) - 1
+    return locators[part](row - starts[part])
