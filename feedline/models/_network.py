@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 
 from feedline.errors import ConfigError
 from feedline.models._encoders import encoder_for
+from feedline.models._objective import task_for
 from feedline.models._table import TableEncoder
-from feedline.models._tasks import task_for
 from feedline.models._torch import Tensor, nn, torch
-from feedline.preprocessing.features._base import Feature
+from feedline.preprocessing.features._base import FEATURES, Feature
 
 _HIDDEN = 128
+_POSITION_WIDTH = 32
 
 
 class DefaultNetwork(nn.Module):
@@ -38,7 +39,10 @@ class DefaultNetwork(nn.Module):
         self.encoders = nn.ModuleList(encoders)
         self.first = nn.Linear(self.table.width + sum(encoder.width for encoder in encoders), _HIDDEN)
         self.second = nn.Linear(_HIDDEN, _HIDDEN)
-        self.heads = nn.ModuleList(_Head(feature) for feature in preprocessor.outputs)
+        self.heads = nn.ModuleList(
+            _SequenceHead(feature) if isinstance(feature, FEATURES["sequence"]) else _Head(feature)
+            for feature in preprocessor.outputs
+        )
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """By output name: logits for classes, and normalised values for numbers."""
@@ -62,3 +66,16 @@ class _Head(nn.Linear):
     def forward(self, hidden: Tensor) -> Tensor:
         output = super().forward(hidden).view(len(hidden), *self._shape)
         return output if (self._center, self._scale) == (0, 1) else output * self._scale + self._center
+
+
+class _SequenceHead(nn.Module):
+    """Predicts all positions at once, each from its own view of the hidden layer."""
+
+    def __init__(self, feature: Feature) -> None:
+        super().__init__()
+        self._length, tokens = task_for(feature).shape
+        self.views = nn.Linear(_HIDDEN, self._length * _POSITION_WIDTH)
+        self.tokens = nn.Linear(_POSITION_WIDTH, tokens)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self.tokens(self.views(hidden).view(len(hidden), self._length, _POSITION_WIDTH))

@@ -9,11 +9,27 @@ import pyarrow as pa
 
 from feedline._messages import listed, unknown
 from feedline.errors import ConfigError
-from feedline.models._tasks import task_for
+from feedline.models._list_tasks import SequenceTask, SetTask, TensorTask
+from feedline.models._tasks import BinaryTask, CategoryTask, NumberTask, Task
 from feedline.models._torch import Tensor, nn, torch
-from feedline.preprocessing.features._base import Feature
+from feedline.preprocessing.features._base import FEATURES, Feature
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+
+_TASKS: dict[str, type[Task]] = {
+    "binary": BinaryTask,
+    "category": CategoryTask,
+    "number": NumberTask,
+    "set": SetTask,
+    "sequence": SequenceTask,
+}
+
+
+def task_for(feature: Feature) -> Task:
+    """The task of the built-in type that `feature` is or extends, else regression on its tensor."""
+    if type(feature).decode is Feature.decode:
+        raise ConfigError(f"{feature.name!r} is a {feature.type} feature, which cannot be an output.")
+    return next((task for name, task in _TASKS.items() if isinstance(feature, FEATURES[name])), TensorTask)(feature)
 
 
 class Objective:

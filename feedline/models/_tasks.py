@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline.errors import ConfigError
 from feedline.models._accumulators import Histogram, Mean, RocAuc, Variance
 from feedline.models._torch import Tensor, functional, torch
-from feedline.preprocessing.features._base import FEATURES, Feature
+from feedline.preprocessing.features._base import Feature
 
 Tally = dict[str, Any]
 """A task's accumulators by name."""
@@ -183,13 +182,3 @@ class NumberTask(Task):
         bars = np.add.reduceat(counts, [0, *edges[1:-1]])  # the end bars take the tails
         edges = (edges - _RESIDUAL_CELLS // 2) * self._cell_width
         return {"residuals": {"edges": edges.tolist(), "counts": bars.tolist()}}
-
-
-_TASKS: dict[str, type[Task]] = {"binary": BinaryTask, "category": CategoryTask, "number": NumberTask}
-
-
-def task_for(feature: Feature) -> Task:
-    for name, task in _TASKS.items():
-        if isinstance(feature, FEATURES[name]):
-            return task(feature)
-    raise ConfigError(f"{feature.name!r} is a {feature.type} feature, which cannot be an output.")
