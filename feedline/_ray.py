@@ -179,7 +179,7 @@ def _open(address: str | None) -> _Connection:
         if target is None or _host_and_port(target)[0] in _LOOPBACK_HOSTS:
             # Otherwise Ray swaps a loopback address for the machine's outward one. It reads the matching
             # environment variable when it is imported, which the user may have done already.
-            undo.enter_context(_replaced(require("ray._private.ray_constants", "ray"), "ENABLE_RAY_CLUSTER", False))
+            undo.enter_context(replaced(require("ray._private.ray_constants", "ray"), "ENABLE_RAY_CLUSTER", False))
         if target is None:
             _start_embedded()
         else:
@@ -246,7 +246,7 @@ def _start_embedded() -> None:
     node = require("ray._private.node", "ray").Node
     # The API server asks cloud metadata addresses where it runs, even with the dashboard and usage statistics off.
     # The monitor is the autoscaler, which has nothing to do on one machine.
-    with _replaced(node, "start_api_server", _do_nothing), _replaced(node, "start_monitor", _do_nothing):
+    with replaced(node, "start_api_server", _do_nothing), replaced(node, "start_monitor", _do_nothing):
         sys.modules["ray"].init(
             address="local", include_dashboard=False, logging_level=logging.ERROR, _node_ip_address="127.0.0.1"
         )
@@ -258,7 +258,7 @@ def _do_nothing(*_: object, **__: object) -> None:
 
 
 @contextlib.contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     original = getattr(owner, name)
     setattr(owner, name, value)
     try:

@@ -1,0 +1,227 @@
+"""A worker's side of `ModelTrainer.train`: epochs, validation, early stopping and checkpoints around the loop."""
+
+import contextlib
+import copy
+import dataclasses
+import itertools
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from feedline._hashing import derive_key
+from feedline.errors import TrainingError
+from feedline.models import Objective, Scores
+from feedline.models._torch import nn, torch
+from feedline.train import _randomness
+from feedline.train._checkpoints import Checkpoint
+from feedline.train._context import current
+from feedline.train._job import Advanced, EpochEnded, Job, Outcome
+from feedline.train._loop import EpochTotals, Runner, worker_device
+from feedline.train._recipe import fitting
+from feedline.train._state import encode_state
+
+_PROGRESS_SECONDS = 0.25
+_EVALUATION_ROWS = 4096
+
+
+@dataclass
+class _Standing:
+    """The finished epochs, and the best of them."""
+
+    history: list[dict[str, Any]] = field(default_factory=list)
+    best_epoch: int = 0
+    best_loss: float = math.inf
+    best_weights: dict[str, Any] | None = None
+
+
+def fit(job: Job) -> Outcome | None:
+    with _randomness.seeded(job.settings.seed):
+        return _Fit(job).run()
+
+
+class _Fit:
+    def __init__(self, job: Job) -> None:
+        self._job, self._settings, self._context = job, job.settings, current()
+        recipe, settings, preprocessor = job.recipe, job.settings, job.training_set.preprocessor
+        model = recipe.make_model(preprocessor, settings.config).to(worker_device())
+        loss = recipe.make_loss(settings.config)
+        for each in loss.values() if isinstance(loss, dict) else [loss]:
+            if isinstance(each, nn.Module):
+                each.to(worker_device())
+        optimizer = recipe.make_optimizer(model, settings)
+        self._inputs = [feature.name for feature in preprocessor.inputs]
+        self._objective = Objective(preprocessor.outputs, loss)
+        Scores(self._objective, settings.metrics)  # Refuses a bad metric now, not an epoch later.
+        self._runner = Runner(
+            model,
+            optimizer,
+            forward=self._forward,
+            hooks=[self],
+            criterion=loss,
+            scheduler=recipe.make_scheduler(optimizer, settings),
+            step_scheduler_each_batch=settings.scheduler_step_freq == "batch",
+            mixed_precision=settings.use_mixed_precision,
+        )
+        self._steps_per_epoch = job.training_set.steps(settings.batch_size)
+        self._last_step = min(self._steps_per_epoch * (settings.epochs or 1), settings.max_steps or 2**62)
+        self._standing = _Standing()
+        self._reported_at = 0.0
+        if self._context.rank:  # The same weights everywhere, but not the same dropout.
+            _randomness.seed_everything(derive_key("worker", settings.seed, self._context.rank))
+        if job.checkpoint:
+            self._restore(job.checkpoint)
+        self._saved_step = self._runner.global_step
+
+    def run(self) -> Outcome | None:
+        runner, every = self._runner, self._settings.checkpoint_every
+        while not self._finished():
+            self._train_epoch()
+            if runner.totals.steps < self._steps_per_epoch:
+                break
+            self._end_epoch()
+            if runner.stop or not every or runner.global_step % every == 0:
+                self._save()
+            if runner.stop and not self._finished():
+                return None
+        # Before a part of an epoch is judged, so that a longer run can go on from here as if unbroken.
+        self._save()
+        if not self._finished():
+            return None
+        if runner.totals.steps:
+            self._end_epoch()
+        return self._conclude()
+
+    def after_train_iter(self, runner: Runner) -> None:
+        if time.monotonic() - self._reported_at > _PROGRESS_SECONDS:
+            self._reported_at = time.monotonic()
+            self._tell(Advanced(len(self._standing.history) + 1, runner.totals.rows))
+        every = self._settings.checkpoint_every
+        if every and runner.global_step % every == 0 and runner.totals.steps < self._steps_per_epoch:
+            self._save()
+
+    def _forward(self, runner: Runner) -> None:
+        runner.output = runner.model({name: runner.batch[name] for name in self._inputs})
+        runner.loss = self._objective.loss(runner.output, runner.batch)
+
+    def _finished(self) -> bool:
+        patience, standing = self._settings.early_stop or 0, self._standing
+        stale = len(standing.history) - standing.best_epoch
+        return self._runner.global_step >= self._last_step or 0 < patience <= stale
+
+    def _train_epoch(self) -> None:
+        runner, epoch = self._runner, len(self._standing.history)
+        self._tell(Advanced(epoch + 1, runner.totals.rows))
+        batches = self._job.training_set.batches(
+            self._settings.batch_size,
+            seed=self._settings.seed,
+            epoch=epoch,
+            rank=self._context.rank,
+            world_size=self._context.world_size,
+            start_step=runner.totals.steps,
+        )
+        with contextlib.closing(batches):
+            runner.train_epoch(itertools.islice(batches, self._last_step - runner.global_step), runner.totals)
+
+    def _end_epoch(self) -> None:
+        runner, standing, totals = self._runner, self._standing, self._runner.totals
+        began = time.perf_counter()
+        record: dict[str, Any] = {
+            "epoch": len(standing.history) + 1,
+            "step": runner.global_step,
+            "rows": totals.rows,
+            "train_loss": totals.loss,
+            "learning_rate": float(runner.optimizer.param_groups[0]["lr"]),
+        }
+        self._check_weights()
+        loss = totals.loss
+        if self._job.validation_set:
+            metrics = self._evaluate(self._job.validation_set).result()
+            losses = (output["loss"] for output in metrics.values())
+            loss = sum(math.nan if each is None else each for each in losses)
+            if not math.isfinite(loss):
+                raise TrainingError(f"The validation loss is {loss} after step {runner.global_step}. Check the model.")
+            record |= {"validation_loss": loss, "validation": metrics}
+            if loss < standing.best_loss:
+                standing.best_epoch, standing.best_loss = record["epoch"], loss
+                standing.best_weights = copy.deepcopy(runner.model.state_dict())
+        else:
+            standing.best_epoch = record["epoch"]
+        runner.step_scheduler(loss)
+        record |= {"seconds": totals.seconds + time.perf_counter() - began, "data_seconds": totals.data_seconds}
+        standing.history.append(record)
+        runner.totals = EpochTotals()
+        self._tell(EpochEnded(copy.deepcopy(record)), wait=True)
+
+    def _evaluate(self, dataset: Any) -> Scores:
+        scores = Scores(self._objective, self._settings.metrics)
+
+        def score(runner: Runner) -> None:
+            scores.add(runner.model({name: runner.batch[name] for name in self._inputs}), runner.batch)
+
+        # Without gradients to keep, a batch four times the size of a training share fits in the same memory.
+        share = math.ceil((self._settings.batch_size or 1) / self._context.world_size)
+        rows = max(share, min(4 * share, _EVALUATION_ROWS))
+        batches = dataset.scan(rows, rank=self._context.rank, world_size=self._context.world_size)
+        with contextlib.closing(batches):
+            self._runner.infer(batches, score)
+        return Scores.merge(self._runner.collectives.gather(scores))
+
+    def _conclude(self) -> Outcome | None:
+        model, standing = self._runner.model, self._standing
+        if standing.best_weights is not None:
+            model.load_state_dict(standing.best_weights)
+        scores = self._evaluate(self._job.test_set) if self._job.test_set else None
+        if self._context.rank:
+            return None
+        model.zero_grad()
+        return Outcome(
+            history=standing.history,
+            best_epoch=standing.best_epoch,
+            weights=encode_state(model.state_dict()),
+            test_metrics=scores.result() if scores else None,
+            test_details=scores.details() if scores else None,
+            model=None if self._context.on_ray else model.cpu().eval(),
+        )
+
+    def _save(self) -> None:
+        runner = self._runner
+        if not self._job.checkpointing or runner.global_step == self._saved_step:
+            return
+        self._saved_step = runner.global_step
+        self._check_weights()
+        generators = runner.collectives.gather(_randomness.random_state())
+        if self._context.rank == 0:
+            state = runner.state_dict() | {
+                "standing": vars(self._standing),
+                "totals": dataclasses.asdict(runner.totals),
+                "random": generators,
+            }
+            self._tell(Checkpoint.of(state, {"step": runner.global_step, **self._job.identity()}), wait=True)
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        state, context = checkpoint.state(), self._context
+        with fitting(checkpoint.origin):
+            self._runner.load_state_dict(state)
+        self._runner.totals = EpochTotals(**state["totals"])
+        self._standing = _Standing(**state["standing"])
+        if context.rank < len(state["random"]):
+            _randomness.set_random_state(state["random"][context.rank])
+        else:
+            _randomness.seed_everything(derive_key("worker", self._settings.seed, context.rank, state["global_step"]))
+
+    def _check_weights(self) -> None:
+        """A finite loss can still have a NaN gradient. Such weights must not displace a good checkpoint."""
+        if not all(torch.isfinite(weight).all() for weight in self._runner.parameters() if weight.requires_grad):
+            raise TrainingError(
+                f"The weights are NaN or infinite after step {self._runner.global_step}. "
+                "Lower the learning rate, or check the model and the loss."
+            )
+
+    def _tell(self, message: object, *, wait: bool = False) -> None:
+        if self._context.rank == 0:
+            # Callbacks in the calling process may draw random numbers, which a resumed run would not repeat.
+            state = _randomness.random_state() if wait else None
+            self._context.send(message, wait=wait)
+            if state:
+                _randomness.set_random_state(state)

@@ -1,0 +1,77 @@
+"""Give every worker the gradient of the whole global batch, in one collective a step."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from feedline.models._torch import Tensor, torch
+from feedline.train._collectives import Collectives
+
+
+class StepTotals(NamedTuple):
+    """Over all the workers."""
+
+    rows: int
+    loss_sum: float
+    stop: bool
+
+
+class GradientExchange:
+    """Averages gradients, weighting each worker's by its rows.
+
+    The same buffer carries the loss, the wish to stop, and who has a gradient for what. So a parameter that no
+    worker's rows reached keeps no gradient, and the optimizer skips it as it would in one process.
+    """
+
+    def __init__(self, parameters: Sequence[Tensor], collectives: Collectives) -> None:
+        self._parameters = parameters
+        self._collectives = collectives
+        sizes = [parameter.numel() for parameter in parameters]
+        wide = any(parameter.dtype == torch.float64 for parameter in parameters)
+        self._buffer = torch.zeros(
+            sum(sizes) + len(StepTotals._fields) + 2 * len(sizes),
+            dtype=torch.float64 if wide else torch.float32,
+            device=parameters[0].device if parameters else None,
+        )
+        self._gradients, self._tallies = self._buffer[: sum(sizes)], self._buffer[sum(sizes) :]
+        pieces = self._gradients.split(sizes) if sizes else ()
+        self._slots = [piece.view(parameter.shape) for piece, parameter in zip(pieces, parameters, strict=True)]
+
+    @torch.no_grad()
+    def __call__(self, own: StepTotals) -> StepTotals:
+        dense, sparse = [], []
+        for parameter, slot in zip(self._parameters, self._slots, strict=True):
+            gradient = parameter.grad if own.rows else None
+            dense.append(gradient is not None and not gradient.is_sparse)
+            sparse.append(gradient is not None and gradient.is_sparse)
+            if gradient is None:
+                slot.zero_()
+            else:
+                torch.mul(gradient.to_dense().to(slot.dtype), own.rows, out=slot)
+        self._tallies.copy_(torch.tensor([*own, *dense, *sparse], dtype=self._buffer.dtype))
+        self._collectives.sum(self._buffer)
+        rows, loss_sum, stop, *holders = self._tallies.tolist()
+        if rows:
+            self._gradients.div_(rows)
+            self._hand_back(dense=holders[: len(dense)], sparse=holders[len(dense) :])
+        return StepTotals(round(rows), loss_sum, stop > 0)
+
+    def _hand_back(self, dense: list[float], sparse: list[float]) -> None:
+        for parameter, slot, is_dense, is_sparse in zip(self._parameters, self._slots, dense, sparse, strict=True):
+            if not is_dense:
+                parameter.grad = slot.to(parameter.dtype).to_sparse(1) if is_sparse else None
+            elif parameter.is_contiguous():
+                parameter.grad = slot.to(parameter.dtype)
+            else:  # Fused optimizers take a gradient to be laid out like its parameter.
+                parameter.grad = torch.empty_like(parameter).copy_(slot)
+
+
+@torch.no_grad()
+def copy_from_rank_zero(tensors: Iterable[Tensor], collectives: Collectives) -> None:
+    """One broadcast, of bytes, since no strategy carries every type."""
+    if not (tensors := [tensor for tensor in tensors if tensor.numel() and not tensor.is_sparse]):
+        return
+    pieces = [tensor.detach().contiguous().view(-1).view(torch.uint8) for tensor in tensors]
+    joined = torch.cat(pieces)
+    collectives.broadcast(joined)
+    for tensor, piece in zip(tensors, joined.split([len(piece) for piece in pieces]), strict=True):
+        tensor.copy_(piece.clone().view(tensor.dtype).view(tensor.shape))

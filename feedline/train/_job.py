@@ -1,0 +1,60 @@
+"""What passes between `ModelTrainer` and its workers. None of it needs torch on the driver."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.train._checkpoints import Checkpoint
+from feedline.train._recipe import Recipe
+from feedline.train._settings import TrainerSettings
+
+
+@dataclass(frozen=True)
+class Advanced:
+    """Rows done so far in an epoch, which counts from 1."""
+
+    epoch: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class EpochEnded:
+    record: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    history: list[dict[str, Any]]
+    best_epoch: int
+    """The one whose weights were kept."""
+    weights: bytes
+    test_metrics: dict[str, Any] | None
+    test_details: dict[str, Any] | None
+    model: Any
+    """Only from the calling process."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Call it on every worker. Rank 0 returns the outcome, or None if it was interrupted."""
+
+    recipe: Recipe
+    settings: TrainerSettings
+    training_set: Any
+    validation_set: Any
+    test_set: Any
+    checkpointing: bool
+    checkpoint: Checkpoint | None = None
+
+    def __call__(self) -> Outcome | None:
+        from feedline.train._fit import fit
+
+        return fit(self)
+
+    def identity(self) -> dict[str, Any]:
+        """What decides the batches and the choice of weights, and so may not change on a resume."""
+        return {
+            "training data": self.training_set.digest,
+            "validation data": self.validation_set.digest if self.validation_set else None,
+            "batch_size": self.settings.batch_size,
+            "seed": self.settings.seed,
+        }

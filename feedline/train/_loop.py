@@ -1,0 +1,259 @@
+"""The one training loop. A front supplies its batches, its forward pass and its hooks."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.errors import TrainingError
+from feedline.models._torch import Tensor, nn, torch
+from feedline.train._collectives import join_collectives
+from feedline.train._context import current
+from feedline.train._gradients import GradientExchange, StepTotals, copy_from_rank_zero
+
+Step = Callable[["Runner"], None]
+
+
+@dataclass
+class EpochTotals:
+    """An epoch so far. Rows and losses are over all workers; times are this worker's."""
+
+    steps: int = 0
+    rows: int = 0
+    loss_sum: float = 0.0
+    last_loss: float = math.nan
+    seconds: float = 0.0
+    data_seconds: float = 0.0
+
+    @property
+    def loss(self) -> float:
+        return self.loss_sum / self.rows if self.rows else math.nan
+
+
+def worker_device() -> torch.device:
+    gpu = current().gpu
+    return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+
+
+def to_device(value: Any, device: torch.device) -> Any:
+    """Nested arrays and tensors as tensors on `device`. Copies to a GPU go through pinned memory and do not block."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        value = torch.from_numpy(value if value.flags.writeable else value.copy())
+    if isinstance(value, Tensor):
+        if value.device == device:
+            return value
+        return value.pin_memory().to(device, non_blocking=True) if value.is_cpu else value.to(device)
+    if isinstance(value, Mapping):
+        return {key: to_device(item, device) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [to_device(item, device) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value
+
+
+def count_rows(batch: Any) -> int:
+    """The length of a nested batch's first array."""
+    while isinstance(batch, Mapping | list | tuple):
+        first = next(iter(batch.values() if isinstance(batch, Mapping) else batch), None)
+        if first is None or isinstance(first, str | bytes | int | float):
+            break
+        batch = first
+    return len(batch)
+
+
+class Runner:
+    """One worker's part in training. Make it on every worker at once, with the model already on `worker_device()`.
+
+    `forward` reads `batch` and sets `output` and `loss`, the mean over this worker's rows. It is skipped for an empty
+    share. `backward` replaces `descend`; `optimizer.step()` shares the gradients if it has not done so itself.
+    Each hook may have any of `before_` or `after_` with `train_iter`, `val_iter` or `pred_iter`, and whatever other
+    events its front passes to `call_hooks`. Steps and hooks take the runner.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: Any = None,
+        *,
+        forward: Step,
+        backward: Step | None = None,
+        hooks: Sequence[object] = (),
+        criterion: Any = None,
+        scheduler: Any = None,
+        step_scheduler_each_batch: bool = False,
+        mixed_precision: bool = False,
+    ) -> None:
+        self.model, self.optimizer, self.criterion, self.scheduler = model, optimizer, criterion, scheduler
+        self.forward, self.backward, self.hooks = forward, backward or Runner.descend, list(hooks)
+        self.context = current()
+        self.collectives = join_collectives()
+        self.device = worker_device()
+        self.batch: Any = None
+        self.output: Any = None
+        self.target: Any = None
+        self.loss: Any = None
+        self.rows = 0
+        """In this worker's share of the current batch."""
+        self.global_step = 0
+        """Steps completed."""
+        self.totals = EpochTotals()
+        self.stop = False
+        """A hook sets this to end training. Every worker's becomes true at the same step."""
+        self._step_scheduler_each_batch = step_scheduler_each_batch
+        self._mixed_precision = mixed_precision
+        self._exchange: GradientExchange | None = None
+        self._shared: StepTotals | None = StepTotals(0, 0.0, False)
+        self._copy_from_rank_zero(itertools.chain(self.parameters(), model.buffers()))
+
+    def parameters(self) -> list[Tensor]:
+        """The model's, and any others that the optimizer trains."""
+        groups = self.optimizer.param_groups if self.optimizer else ()
+        return list(dict.fromkeys(itertools.chain(self.model.parameters(), *(group["params"] for group in groups))))
+
+    def call_hooks(self, event: str) -> None:
+        for hook in self.hooks:
+            if method := getattr(hook, event, None):
+                method(self)
+
+    def train_epoch(self, batches: Iterable[Any], totals: EpochTotals | None = None) -> EpochTotals:
+        """Step through this worker's `batches`, adding to `totals`.
+
+        A worker that runs out first joins the others' steps with no rows, so any lengths are safe.
+        """
+        self.totals = totals = totals or EpochTotals()
+        self.model.train()
+        if self.context.world_size > 1:
+            self._exchange = GradientExchange([p for p in self.parameters() if p.requires_grad], self.collectives)
+        with self._sharing_before_steps(), _closing(batches) as remaining:
+            while True:
+                began = time.perf_counter()
+                self._load(None if self.stop else next(remaining, None))
+                totals.data_seconds += time.perf_counter() - began
+                shared = self._step()
+                totals.seconds += time.perf_counter() - began
+                self.stop = shared.stop
+                if not shared.rows:
+                    return totals
+                self.global_step += 1
+                totals.steps += 1
+                totals.rows += shared.rows
+                totals.loss_sum += shared.loss_sum
+                totals.last_loss = shared.loss_sum / shared.rows
+                if self.scheduler and self._step_scheduler_each_batch:
+                    self.scheduler.step()
+                if self.batch is not None:
+                    self.call_hooks("after_train_iter")
+                if shared.stop:
+                    return totals
+
+    def descend(self) -> None:
+        """The usual backward pass and update."""
+        self.optimizer.zero_grad()
+        if self.rows:
+            self.loss.backward()
+        self.share_gradients()
+        self.optimizer.step()
+
+    def share_gradients(self) -> StepTotals:
+        """Make this step's gradients those of the global batch. Later calls in the same step do nothing."""
+        if self._shared is None:
+            loss_sum = self.loss.item() * self.rows if self.rows else 0.0
+            own = StepTotals(self.rows, loss_sum, self.stop or self.context.interrupted)
+            self._shared = self._exchange(own) if self._exchange else own
+            if not math.isfinite(self._shared.loss_sum):
+                raise TrainingError(
+                    f"The loss is {'NaN' if math.isnan(self._shared.loss_sum) else 'infinite'} at step "
+                    f"{self.global_step + 1}. Lower the learning rate, or check the model and the loss."
+                )
+        return self._shared
+
+    def infer(self, batches: Iterable[Any], step: Step, *, phase: str = "val") -> None:
+        """Call `step` on each of this worker's batches, without gradients. Every worker calls this, with any number."""
+        self.sync_buffers()
+        self.model.eval()
+        with torch.no_grad(), _closing(batches) as remaining:
+            for batch in remaining:
+                self._load(batch)
+                if self.rows:
+                    self.call_hooks(f"before_{phase}_iter")
+                    with self._autocast():
+                        step(self)
+                    self.call_hooks(f"after_{phase}_iter")
+
+    def sync_buffers(self) -> None:
+        """Take rank 0's running statistics, as DistributedDataParallel does."""
+        self._copy_from_rank_zero(self.model.buffers())
+
+    def step_scheduler(self, loss: float) -> None:
+        """End an epoch for a scheduler that counts epochs."""
+        if isinstance(self.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
+            self.scheduler.step(loss)
+        elif self.scheduler and not self._step_scheduler_each_batch:
+            self.scheduler.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {name: part.state_dict() for name, part in self._stateful().items()}
+        return state | {"global_step": self.global_step}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, part in self._stateful().items():
+            if name in state:
+                part.load_state_dict(state[name])
+        self.global_step = state["global_step"]
+
+    def _stateful(self) -> dict[str, Any]:
+        parts = {name: getattr(self, name) for name in ("model", "optimizer", "scheduler", "criterion")}
+        return {name: part for name, part in parts.items() if hasattr(part, "state_dict")}
+
+    def _load(self, batch: Any) -> None:
+        self.batch = to_device(batch, self.device)
+        self.rows = 0 if batch is None else count_rows(batch)
+        self.output = self.loss = None
+        self.context.beat()
+
+    def _step(self) -> StepTotals:
+        self._shared = None
+        if self.batch is not None:
+            self.call_hooks("before_train_iter")
+        if self.rows:
+            with self._autocast():
+                self.forward(self)
+            self.backward(self)
+        elif self.share_gradients().rows:
+            self.optimizer.step()
+        return self.share_gradients()
+
+    def _autocast(self) -> contextlib.AbstractContextManager[Any]:
+        # bfloat16 has float32's range, so the loss needs no scaling.
+        return torch.autocast(self.device.type, torch.bfloat16) if self._mixed_precision else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _sharing_before_steps(self) -> Iterator[None]:
+        def share(*_: object) -> None:
+            self.share_gradients()
+
+        custom = self.backward is not Runner.descend
+        with self.optimizer.register_step_pre_hook(share) if custom else contextlib.nullcontext():
+            yield
+
+    def _copy_from_rank_zero(self, tensors: Iterable[Tensor]) -> None:
+        if self.context.world_size > 1:
+            copy_from_rank_zero(tensors, self.collectives)
+
+
+@contextlib.contextmanager
+def _closing(batches: Iterable[Any]) -> Iterator[Iterator[Any]]:
+    """Stop a loader's background work however the epoch ends. An iterator that the caller made stays open."""
+    iterator = iter(batches)
+    try:
+        yield iterator
+    finally:
+        if iterator is not batches and hasattr(iterator, "close"):
+            iterator.close()

@@ -1,0 +1,72 @@
+"""Reserve room for a group of workers, or say why there is none. Left to itself, Ray would wait for ever."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from feedline import _ray
+from feedline._extras import require
+from feedline.errors import ClusterError
+from feedline.train._scaling import Scaling, workers_that_fit
+
+_ATTEMPT_SECONDS = 3.0
+
+
+def check_feasible(scaling: Scaling, workers: int) -> None:
+    """Refuse a request that the cluster's nodes could not meet even when idle."""
+    resources, fewest = scaling.worker_resources(), scaling.min_workers or workers
+    if (room := _capacity(resources)) >= fewest:
+        return
+    nodes = [node["Resources"] for node in _ray.live_nodes()]
+    needed = {name: amount * fewest for name, amount in resources.items()}
+    total = {name: sum(node.get(name, 0) for node in nodes) for name in resources}
+    raise ClusterError(
+        f"Training asks for {fewest} worker(s) with {_spelled(resources)} each ({_spelled(needed)} in all), but the "
+        f"cluster has {_spelled(total)} on {len(nodes)} node(s), which is room for {room}. "
+        "Lower num_workers or resources_per_worker, set use_gpu to match the cluster, or add nodes."
+    )
+
+
+def reserve(scaling: Scaling, resources: Mapping[str, float], workers: int) -> tuple[Any, int]:
+    """A placement group with a bundle for each worker, and their number: `workers`, or down to `min_workers`."""
+    ray = require("ray", "ray")
+    if not resources:
+        return None, workers
+    fewest, most = scaling.min_workers or workers, workers
+    deadline = time.monotonic() + scaling.placement_group_timeout_s
+    while (left := deadline - time.monotonic()) > 0:
+        count = max(fewest, min(most, _capacity(resources)))
+        # GPUs exchange gradients fastest within a node, while workers without one each want a node's cores.
+        group = ray.util.placement_group([dict(resources)] * count, "PACK" if "GPU" in resources else "SPREAD")
+        placed = False
+        try:
+            placed = _placed(group, left if count == fewest else min(left, _ATTEMPT_SECONDS))
+        finally:
+            if not placed:
+                ray.util.remove_placement_group(group)
+        if placed:
+            return group, count
+        most = min(count - 1, workers_that_fit(resources, ray.available_resources()))
+    free = ray.available_resources()
+    raise ClusterError(
+        f"After {scaling.placement_group_timeout_s:g} s there is no room for {fewest} worker(s) with "
+        f"{_spelled(resources)} each: the cluster has {_spelled({name: free.get(name, 0) for name in resources})} "
+        "free. End other jobs, set min_workers to go on with fewer, or raise placement_group_timeout_s."
+    )
+
+
+def _placed(group: Any, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    # In short waits, since Ctrl-C cannot break into one.
+    while not group.wait(1):
+        if time.monotonic() > deadline:
+            return False
+    return True
+
+
+def _capacity(resources: Mapping[str, float]) -> int:
+    return sum(workers_that_fit(resources, node["Resources"]) for node in _ray.live_nodes())
+
+
+def _spelled(resources: Mapping[str, float]) -> str:
+    return " and ".join(f"{amount:g} {name}" for name, amount in resources.items())

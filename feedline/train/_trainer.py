@@ -1,0 +1,230 @@
+"""The trainer that `backend.create_trainer` returns."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import signal
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from feedline import models
+from feedline._extras import installed, missing_extra
+from feedline._messages import unknown
+from feedline._progress import stage
+from feedline._storage import Location, redact, unique_name
+from feedline.errors import ConfigError, DataError, FeedlineWarning, TrainingError
+from feedline.train._callback import TrainingCallback, notifying
+from feedline.train._checkpoints import Checkpoint
+from feedline.train._executor import Executor
+from feedline.train._failures import TrainingInterrupted, WorkersLostError
+from feedline.train._job import Job, Outcome
+from feedline.train._monitor import Monitor
+from feedline.train._recipe import Recipe
+from feedline.train._run import RECORD, RunWriter, rebuild_model
+from feedline.train._scaling import Scaling
+from feedline.train._settings import TrainerSettings
+
+_CREATORS = [field.name for field in dataclasses.fields(Recipe)]
+_SECRET_KEY = re.compile(r"secret|passw|credential|storage_options|(^|_)(token|key)$", re.IGNORECASE)
+
+
+class ModelTrainer:
+    """Trains a torch model on prepared data: in the calling process, or with `scaling` on Ray workers.
+
+    An argument that is left out or None takes its value from the config's `trainer` section, or else its default.
+    """
+
+    def __init__(
+        self,
+        scaling: Scaling | None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        worker_setup: Callable[[], None] | None = None,
+        callbacks: Sequence[TrainingCallback] | None = None,
+        **arguments: Any,
+    ) -> None:
+        known = [*_CREATORS, "callbacks", *TrainerSettings.model_fields]
+        if strangers := [name for name in arguments if name not in known]:
+            raise ConfigError(unknown("trainer argument", strangers[0], known))
+        for module in ("torch", "safetensors"):
+            if not installed(module):
+                raise missing_extra(module, "torch")
+        self._recipe = Recipe(**{name: arguments.pop(name, None) for name in _CREATORS})
+        self._arguments = {name: value for name, value in arguments.items() if value is not None}
+        TrainerSettings.parse(self._arguments, "trainer")
+        self._callbacks = list(callbacks) if isinstance(callbacks, Sequence) else [callbacks] if callbacks else []
+        for callback in self._callbacks:
+            if isinstance(callback, type) or not hasattr(callback, "handle_result"):
+                raise ConfigError(f"Each callback must be an instance of TrainingCallback, not {callback!r}.")
+        self._scaling, self._storage_options, self._worker_setup = scaling, storage_options, worker_setup
+        self._executor: Executor | None = None
+        self._finished: tuple[Job, Outcome] | None = None
+        self._model: Any = None
+        self.resumed_from_step = 0
+        """The step of the checkpoint from which the last `train` began."""
+        self.test_metrics: dict[str, Any] | None = None
+        """Of the kept weights on `test_set`, as `{output: {metric: value}}`."""
+
+    def train(
+        self,
+        training_set: Any,
+        validation_set: Any = None,
+        test_set: Any = None,
+        save_path: str | os.PathLike[str] | Location | None = None,
+        resume: bool = False,
+    ) -> list[dict[str, Any]]:
+        """Train a new model, or with `resume` the one that was last checkpointed in `save_path`.
+
+        Returns a dict for each epoch, those before a resume included.
+        """
+        began = time.perf_counter()
+        job = self._plan(training_set, validation_set, test_set, saving=save_path is not None)
+        writer, checkpoint = self._open_run(job, save_path, resume)
+        self.resumed_from_step = checkpoint.info["step"] if checkpoint else 0
+        self._finished = self._model = self.test_metrics = None
+        self._executor = executor = Executor(
+            self._scaling, max_retries=job.settings.max_retries, setup=self._worker_setup
+        )
+        described = _storable(job.settings.config) | job.settings.recorded()
+        with notifying(self._callbacks, self._log_folder(writer), described):
+            with self:
+                outcome, workers = self._supervise(executor, job, writer, checkpoint)
+            if outcome.test_metrics:
+                outcome.history[-1]["test"] = self.test_metrics = outcome.test_metrics
+            self._finished, self._model = (job, outcome), outcome.model
+            if writer:
+                facts = {"workers": workers, "restarts": executor.restarts, "seconds": time.perf_counter() - began}
+                writer.finish(training_set.preprocessor, outcome.weights, self._record(job, outcome) | facts)
+        return outcome.history
+
+    def get_model(self) -> Any:
+        """The model with the best validation loss, or without validation the last: on the CPU, in evaluation mode."""
+        if self._finished is None:
+            raise TrainingError("There is no model yet. Call train first.")
+        if self._model is None:
+            job, outcome = self._finished
+            settings, preprocessor = job.settings, job.training_set.preprocessor
+            self._model = rebuild_model(
+                job.recipe, preprocessor, settings.config, settings.seed, outcome.weights, "The trained model"
+            )
+        return self._model
+
+    def shutdown(self) -> None:
+        """Release the workers, which `train` also does when it ends. The model stays."""
+        executor, self._executor = self._executor, None
+        if executor:
+            executor.shutdown()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+
+    def _plan(self, training_set: Any, validation_set: Any, test_set: Any, *, saving: bool) -> Job:
+        for name, given in (("training_set", training_set), ("validation_set", validation_set), ("test_set", test_set)):
+            if not hasattr(given, "batches") and (given is not None or name == "training_set"):
+                raise ConfigError(
+                    f"{name} must be a prepared data set, such as backend.preprocess(...).train, "
+                    f"not a {type(given).__name__}."
+                )
+        if not len(training_set):
+            raise DataError("The training set has no rows. Check the split and the sampling.")
+        settings = TrainerSettings.parse({**training_set.trainer_defaults, **self._arguments}, "trainer")
+        settings = settings.settled(rows=len(training_set), validated=bool(validation_set))
+        # Without a folder, checkpoints are still worth keeping in memory if workers can be restarted from them.
+        checkpointing = saving or (self._scaling is not None and settings.max_retries != 0)
+        return Job(self._recipe, settings, training_set, validation_set or None, test_set or None, checkpointing)
+
+    def _open_run(
+        self, job: Job, save_path: str | os.PathLike[str] | Location | None, resume: bool
+    ) -> tuple[RunWriter | None, Checkpoint | None]:
+        if save_path is None:
+            if resume:
+                raise ConfigError("resume=True needs the save_path of the run to resume.")
+            return None, None
+        folder = Location.of(save_path, self._storage_options)
+        folder_is_new = not folder.exists()
+        probe = folder / f".probe-{unique_name()}"  # Fail now, not after the first epoch.
+        probe.write_bytes(b"probe")
+        (folder if folder_is_new and folder.is_local else probe).remove()
+        writer = RunWriter(folder, keep_checkpoints=job.settings.keep_checkpoints, resuming=resume)
+        if not resume:
+            if writer.checkpoints.numbers() and not (folder / RECORD).exists():
+                message = f"Replacing the unfinished run in {folder}. To go on with it, use resume=True (or --resume)."
+                warnings.warn(message, FeedlineWarning, stacklevel=3)
+            return writer, None
+        checkpoint = writer.checkpoints.latest()
+        for name, value in job.identity().items() if checkpoint else ():
+            if checkpoint and checkpoint.info.get(name) != value:
+                raise ConfigError(
+                    f"Cannot resume {folder} with different {name}: its checkpoint has {checkpoint.info.get(name)}, "
+                    f"and this run has {value}. Use what it was trained with, or start afresh without resume."
+                )
+        return writer, checkpoint
+
+    def _log_folder(self, writer: RunWriter | None) -> str:
+        if writer and writer.folder.is_local:
+            if self._callbacks:
+                os.makedirs(writer.folder.path, exist_ok=True)
+            return writer.folder.path
+        # Loggers write local files.
+        return tempfile.mkdtemp(prefix="feedline-logs-") if self._callbacks else ""
+
+    def _supervise(
+        self, executor: Executor, job: Job, writer: RunWriter | None, checkpoint: Checkpoint | None
+    ) -> tuple[Outcome, int]:
+        with stage("Starting workers") if self._scaling else contextlib.nullcontext():
+            executor.start()
+        rows, outcome = len(job.training_set), None
+        with Monitor(
+            executor.group, rows=rows, callbacks=self._callbacks, writer=writer, checkpoint=checkpoint
+        ) as monitor:
+            try:
+                outcome = executor.run(lambda: dataclasses.replace(job, checkpoint=monitor.checkpoint), monitor)[0]
+            except WorkersLostError:
+                if not monitor.signals.received:  # A signal to the whole process group also ends the workers.
+                    raise
+        if outcome:
+            return outcome, len(executor.group)
+        number = monitor.signals.received or signal.SIGINT
+        step = monitor.checkpoint.info["step"] if monitor.checkpoint else 0
+        raise TrainingInterrupted(
+            f"Training was interrupted by {signal.Signals(number).name}. It is saved up to step {step} in "
+            f"{writer.folder if writer else 'memory'}: to go on, run it again with resume=True (or --resume).",
+            number,
+        )
+
+    def _record(self, job: Job, outcome: Outcome) -> dict[str, Any]:
+        sets = {"train": job.training_set, "validation": job.validation_set, "test": job.test_set}
+        return {
+            "network": models.DefaultNetwork.version if job.recipe.default_network else None,
+            "settings": job.settings.recorded(),
+            "config": _storable(job.settings.config),
+            "strategy": self._scaling.chosen_strategy() if self._scaling else None,
+            "digest": job.training_set.digest,
+            "rows": {name: len(dataset or ()) for name, dataset in sets.items()},
+            "resumed_from_step": self.resumed_from_step,
+            "best_epoch": outcome.best_epoch,
+            "history": outcome.history,
+            "test": outcome.test_metrics,
+            "test_details": outcome.test_details,
+        }
+
+
+def _storable(config: Mapping[Any, Any]) -> dict[str, Any]:
+    """The part of the creators' config that is plain data, less anything named like a secret."""
+    stored = {}
+    for key, value in config.items():
+        if isinstance(key, str) and not _SECRET_KEY.search(key):
+            with contextlib.suppress(TypeError, ValueError):
+                plain = _storable(value) if isinstance(value, Mapping) else json.loads(json.dumps(value))
+                stored[key] = redact(plain) if isinstance(plain, str) else plain
+    return stored
