@@ -1,20 +1,11 @@
-"""The sums and counts behind each metric. Batches and shards may be cut anywhere: the result is the same."""
+"""The sums and counts behind each metric. Batches and shards may be cut anywhere: the result is the same.
+
+Each class has `add` for a batch, `merge` to take in another's rows, and `result`, which is None where undefined.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Protocol, Self
-
 import numpy as np
-
-
-class Accumulator(Protocol):
-    """Takes batches through an `add` method, whose arguments are its own."""
-
-    def merge(self, other: Self) -> None:
-        """Take in what `other` has seen."""
-
-    def result(self) -> Any:
-        """The value so far, or None where there is none."""
 
 
 class Mean:

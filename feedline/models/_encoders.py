@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 
+from feedline.models._embeddings import look_up, new_table
 from feedline.models._torch import Tensor, functional, nn, torch
 from feedline.preprocessing.features._base import FEATURES, Feature
 
@@ -15,11 +16,6 @@ _MIXER = 1_000_003
 
 class Encoder(nn.Module):
     width: int = _WIDTH
-
-
-def _table(rows: int, width: int) -> nn.Parameter:
-    """Embeddings that start near zero, so that a row which training never touches says next to nothing."""
-    return nn.Parameter(torch.randn(rows, width) * 0.01)
 
 
 class FlatEncoder(Encoder):
@@ -44,7 +40,7 @@ class BagEncoder(Encoder):
 
     def __init__(self, feature: Feature) -> None:
         super().__init__()
-        self.embeddings = _table(*feature.spec.shape, self.width)
+        self.embeddings = new_table(feature.spec.shape[0], self.width)
 
     def forward(self, counts: Tensor) -> Tensor:
         return counts.to(self.embeddings.dtype).sqrt() @ self.embeddings
@@ -59,7 +55,7 @@ class TextEncoder(Encoder):
         super().__init__()
         self._padding, self._tokens = feature.metadata["pad_idx"], feature.metadata["vocab_size"]
         self._buckets = min(32_749, self._tokens * (self._tokens + feature.spec.shape[0]) * 4 + 1)
-        self.embeddings = _table(self._tokens + self._buckets, _EMBEDDING)
+        self.embeddings = new_table(self._tokens + self._buckets, _EMBEDDING)
 
     def indexes(self, ids: Tensor, real: Tensor) -> list[Tensor]:
         tokens, before = ids[real], functional.pad(ids[:, :-1], (1, 0), value=self._padding)[real]
@@ -97,12 +93,12 @@ class DateEncoder(Encoder):
         super().__init__()
         first, last = feature.metadata["first_year"] or 0, feature.metadata["last_year"] or 0
         self._middle, self._span = (first + last + 1) / 2, (last + 1 - first) / 2
-        self.embeddings = _table(sum(self._SIZES), 8)
+        self.embeddings = new_table(sum(self._SIZES), 8)
         self.register_buffer("offsets", torch.tensor([0, *itertools.accumulate(self._SIZES[:-1])]), persistent=False)
         self.register_buffer("radians", math.tau / torch.tensor([366.0, 86_400.0]), persistent=False)
 
     def forward(self, fields: Tensor) -> Tensor:
-        embedded = functional.embedding(fields[:, 1:7] + self.offsets, self.embeddings).flatten(1)
+        embedded = look_up(self.embeddings, fields[:, 1:7] + self.offsets).flatten(1)
         fields = fields.to(embedded.dtype)
         time = (fields[:, :1] - self._middle + fields[:, 4:5] / 366) / self._span
         angles = fields[:, 4::4] * self.radians
@@ -119,13 +115,13 @@ class H3Encoder(Encoder):
 
     def __init__(self, feature: Feature) -> None:
         super().__init__()
-        self.embeddings = _table(self._BUCKETS, self.width)
+        self.embeddings = new_table(self._BUCKETS, self.width)
         weights = [pow(_MIXER, level + 1, self._BUCKETS) for level in range(self._FIELDS)]
         self.register_buffer("weights", torch.tensor(weights), persistent=False)
 
     def forward(self, fields: Tensor) -> Tensor:
         ancestors = ((fields[:, 3 : 3 + self._FIELDS] + 1) * self.weights).cumsum(dim=1) % self._BUCKETS
-        return functional.embedding(ancestors, self.embeddings).sum(dim=1)
+        return look_up(self.embeddings, ancestors).sum(dim=1)
 
 
 class TimeseriesEncoder(FlatEncoder):

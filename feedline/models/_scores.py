@@ -10,6 +10,7 @@ from feedline._messages import unknown
 from feedline.errors import ConfigError
 from feedline.models._accumulators import Mean
 from feedline.models._objective import Objective
+from feedline.models._tasks import Tally
 from feedline.models._torch import Tensor, torch
 
 Metric = Callable[[Tensor, Tensor], Any]
@@ -33,7 +34,7 @@ class Scores:
         self._tallies = {name: task.new_tally() for name, task in self._tasks.items()}
         built_in = {metric for name, task in self._tasks.items() for metric in task.metrics(self._tallies[name])}
         self._metrics = _by_name(metrics, sorted({"loss", *built_in}))
-        self._extras = {
+        self._extras: dict[str, Tally] = {
             name: {"loss": Mean()} | {key: getattr(each, "new_tally", Mean)() for key, each in self._metrics.items()}
             for name in self._tasks
         }

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 
+from feedline.models._embeddings import look_up, new_table
 from feedline.models._torch import Tensor, functional, nn, torch
 from feedline.preprocessing.features._base import FEATURES, Feature
 
 _BINS = (16, 256)
 """Coarse bins pool their rows' evidence; fine ones tell apart the exact values at which a column spikes."""
 _MOST_DEVIATIONS = 50.0
-_LARGE_TABLE = 20_000
+_EMBEDDING = 8
 
 
 class TableEncoder(nn.Module):
@@ -40,10 +41,8 @@ class TableEncoder(nn.Module):
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
-        # An optimizer step touches the whole table, so a large one is kept narrow.
-        size = 8 if sum(sizes) > _LARGE_TABLE else 16
-        self.embeddings = nn.Parameter(torch.randn(sum(sizes), size) * 0.01) if sizes else None
-        self.width = len(sizes) * size + 2 * len(numbers) + len(flags)
+        self.embeddings = new_table(sum(sizes), _EMBEDDING) if sizes else None
+        self.width = len(sizes) * _EMBEDDING + 2 * len(numbers) + len(flags)
 
     @staticmethod
     def takes(feature: Feature) -> bool:
@@ -63,7 +62,7 @@ class TableEncoder(nn.Module):
         if self._categories:
             indexes.append(_columns(inputs, self._categories))
         if self.embeddings is not None:
-            parts.append(functional.embedding(torch.cat(indexes, dim=1) + self.offsets, self.embeddings).flatten(1))
+            parts.append(look_up(self.embeddings, torch.cat(indexes, dim=1) + self.offsets).flatten(1))
         return parts
 
 

@@ -68,7 +68,7 @@ class MediaFeature(Feature):
         resolved = [self._resolve(path) for path in distinct.dictionary.to_pylist()]
         found = pa.array(resolved, pa.string()).take(distinct.indices)
         if len(absent := np.flatnonzero(np.asarray(paths.is_valid()) & np.asarray(found.is_null()))):
-            bases = " or ".join(filter(None, [redact(self._folder or ""), "the working directory"]))
+            bases = " or ".join(filter(None, [redact(self.folder or ""), "the working directory"]))
             raise BadValues(absent, paths[absent[0]].as_py(), f"names no file (relative paths start at {bases})")
         missing = pa.array(np.asarray(found.is_null()) & np.asarray(data.is_null()))
         return pa.StructArray.from_arrays([found, data], ["path", "bytes"], mask=missing)
@@ -100,17 +100,13 @@ class MediaFeature(Feature):
 
     def external_fingerprint(self, values: pa.Array) -> str | None:
         paths = _paths_and_bytes(values)[0].drop_null().unique().to_pylist()
-        if any("://" in path for path in [*paths, self._folder or ""]):
+        if any("://" in path for path in [*paths, self.folder or ""]):
             return json_digest(self._in_parallel(self._version, paths))
         return json_digest([self._version(path) for path in paths])
 
     def map_files(self, fn: Callable[[bytes], T], files: Sequence[File]) -> list[T]:
         """`fn` of each file's content, in order. Whatever goes wrong names its file."""
         return self._in_parallel(lambda file: self._apply(fn, file), files)
-
-    @property
-    def _folder(self) -> str | None:
-        return getattr(self, "folder", None)
 
     def _in_parallel(self, fn: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         if len(items) <= 1:
@@ -159,8 +155,8 @@ class MediaFeature(Feature):
         if "://" in path:
             return path
         path = os.path.expanduser(path)
-        if self._folder and not os.path.isabs(path):
-            beside = f"{self._folder.rstrip('/')}/{path}"
+        if self.folder and not os.path.isabs(path):
+            beside = f"{self.folder.rstrip('/')}/{path}"
             if "://" in beside or os.path.isfile(beside):
                 return beside if "://" in beside else os.path.abspath(beside)
         return os.path.abspath(path) if os.path.isfile(path) else None

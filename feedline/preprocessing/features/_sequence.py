@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property, partial
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -55,7 +55,7 @@ class TextOptions(SequenceOptions):
 class SequenceFeature(Feature):
     """Parsed values are lists of tokens, or of ids where the tokenizer is pretrained."""
 
-    Options: Any = SequenceOptions
+    Options: ClassVar[Any] = SequenceOptions
     fit_by_block = False
     _printed_lists = True
 
