@@ -1,7 +1,6 @@
 """CSV and other delimited text, read as strings and cut at any byte."""
 
 import codecs
-import copy
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -15,7 +14,7 @@ from feedline.errors import DataError
 from feedline.sources import _limits
 from feedline.sources._dialect import Sample, detect_dialect, may_be_unquoted
 from feedline.sources._file import File
-from feedline.sources._layout import SAMPLE_ROWS, TOTAL, Layout, find_layout, is_totals_row
+from feedline.sources._layout import SAMPLE_ROWS, TOTAL, TOTALS_NOTE, Layout, find_layout, is_totals_row
 from feedline.sources._lines import Text
 from feedline.sources._options import SourceOptions
 from feedline.sources._reader import Piece, Reader, Request, find_columns, renamed
@@ -56,10 +55,10 @@ class DelimitedReader(Reader):
         self._first, self._table = str(first), self._find_table(text, sample, options)
         layout = self._table.layout
         # Files that begin with the same header need no detection of their own.
-        self._top = text.read(0, self._table.start) if layout.header else None
+        self._top = text.read(0, self._table.start) if layout.header else b""
         self.notes = list(layout.notes)
         if self._table.end is not None:
-            self.notes.append("The last row holds totals, and is left out (the source option `totals_row`).")
+            self.notes.append(TOTALS_NOTE)
         found = {"header": layout.header, "skip_rows": layout.top, "totals_row": self._table.end is not None}
         self.options = options.model_copy(update=asdict(self._dialect) | found)
 
@@ -72,17 +71,11 @@ class DelimitedReader(Reader):
         table = self._table_of(text)
         return text.cut(table.start, wanted) if table else []
 
-    def lenient(self) -> Reader:
-        twin = copy.copy(self)
-        twin.options = self.options.model_copy(update={"on_bad_rows": "drop"})
-        return twin
-
     def after(self, error: Exception) -> Reader | None:
         if not (isinstance(error, StrayQuoteError) and self._may_be_unquoted):
             return None
-        twin = copy.copy(self)
+        twin = self.with_options(quote="")
         twin._dialect, twin._may_be_unquoted = replace(self._dialect, quote=""), False
-        twin.options = self.options.model_copy(update={"quote": ""})
         return twin
 
     def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
@@ -116,9 +109,8 @@ class DelimitedReader(Reader):
         """None for a file of blank lines."""
         if str(text.file) == self._first:
             return self._table
-        if self._top and self._top[-1] in b"\r\n" and text.splittable and text.read(0, len(self._top)) == self._top:
-            if not TOTAL.search(self._tail(text)[1].decode(errors="replace")[-_TAIL_BYTES // 8 :]):
-                return replace(self._table, end=None)
+        if self._is_like_first(text):
+            return replace(self._table, end=None)
         sample = Sample.of(text)
         if not sample.data.strip():
             return None
@@ -126,6 +118,13 @@ class DelimitedReader(Reader):
         if not options.header and not options.names:
             options = options.model_copy(update={"names": self._table.layout.names})
         return self._find_table(text, sample, options)
+
+    def _is_like_first(self, text: Text) -> bool:
+        """Whether a file begins as the first does, and shows no sign of a totals row."""
+        if not (self._top.endswith((b"\n", b"\r")) and text.splittable) or text.read(0, len(self._top)) != self._top:
+            return False
+        last_line = self._tail(text)[1].rstrip(b",;\t\r\n ").rpartition(b"\n")[2]
+        return not (self._given.totals_row or TOTAL.search(last_line.decode(errors="replace")))
 
     def _find_table(self, text: Text, sample: Sample, options: SourceOptions) -> _Table:
         records = sample.records(self._dialect)

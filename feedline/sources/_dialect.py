@@ -113,7 +113,9 @@ def _is_spaced(sample: Sample, dialect: Dialect) -> bool:
         marks = marks[rows >= min(len(records.widths) // 3, 12)]
     following = np.frombuffer(records.data + b"\n", dtype=np.uint8)[marks + 1]
     following = following[~np.isin(following, list(b"\r\n" + dialect.delimiter.encode()))]
-    return len(following) > 0 and bool((following == ord(" ")).all())
+    spaces = following == ord(" ")
+    # Writers that know a space would undo a quote leave it out there.
+    return bool(2 * spaces.sum() > len(following) and (spaces | (following == ord('"'))).all())
 
 
 def _is_single_quoted(sample: Sample, dialect: Dialect) -> bool:

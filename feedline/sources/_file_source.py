@@ -16,8 +16,9 @@ from feedline.sources._formats import BY_SUFFIX, FORMATS, format_of
 from feedline.sources._listing import list_files, with_typed_partitions
 from feedline.sources._options import SourceOptions
 from feedline.sources._reader import Piece, Request, check_names
-from feedline.sources._source import Chunk, Source, Workers, loosely
+from feedline.sources._source import Chunk, InProcess, Source, Workers, loosely
 from feedline.sources._unify import unify
+from feedline.sources._values import contiguous
 
 T = TypeVar("T")
 Url = str | os.PathLike[str] | Location
@@ -89,12 +90,13 @@ class FileSource(Source):
 
     def head(self, rows: int) -> pa.Table:
         if self._head is None or self._head[0] < rows:
-            self._head = rows, self._persisting(lambda: self._read_head(rows))
+            table = self._persisting(lambda: self._read_head(max(rows, 1)))
+            self._head = rows, pa.table(list(map(contiguous, table.columns)), names=table.column_names)
         return self._head[1].slice(0, rows)
 
     def _read_head(self, rows: int) -> pa.Table:
         # A malformed row is left for `map` to report, in its place among the other errors.
-        reader = self._reader.lenient()
+        reader = self._reader.with_options(on_bad_rows="drop")
         tables: list[pa.Table] = []
         missing = rows
         for file in self.files:
@@ -107,10 +109,12 @@ class FileSource(Source):
                 tables.append(table.select(self.columns))
                 missing -= len(table)
                 if not missing:
-                    return unify(tables).combine_chunks()
+                    return unify(tables)
         if missing == rows:
+            # If that is because every row is malformed, say so instead.
+            self.read(InProcess())
             raise self._no_rows()
-        return unify(tables).combine_chunks()
+        return unify(tables)
 
     def _persisting(self, work: Callable[[], T]) -> T:
         """Do `work`, and again if its failure teaches the reader something about the whole source."""

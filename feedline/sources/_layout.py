@@ -27,6 +27,7 @@ _FIGURE = re.compile(
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4}"
 )
 _UNIT = re.compile(r"[(\[].{1,20}[)\]]")
+TOTALS_NOTE = "The last row holds totals, and is left out (the source option `totals_row`)."
 TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
 
 
@@ -145,7 +146,7 @@ def _is_title(grid: Sequence[Row], filled: list[int], width: int) -> bool:
             return False
         return comment or len(row) == 1 or bool(proven) or (gap and bool(headers)) or _is_detail(row, below, width)
     if comment:
-        return bool(headers) and headers[0] == 0
+        return bool(headers) and all(other[0].startswith(row[0][0]) for other in table[: headers[0]])
     if width == 1:
         return bool(proven) and filled[proven[0] + 1] > filled[proven[0]] + 1
     # Spreadsheets pad a title to the table's width.

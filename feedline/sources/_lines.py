@@ -30,6 +30,11 @@ class Text:
         with self.file.stream(self.encoding, start) as stream:
             return stream.read(size)
 
+    def whole(self) -> str:
+        data = self.file.contents(self.encoding)
+        self.check_utf8(data, 0)
+        return data.decode("utf-8-sig")
+
     def cut(self, start: int, count: int) -> list[Piece]:
         """Pieces of the bytes from `start` on. All but the first begin wherever they fall."""
         ranges = even_ranges(start, self.file.size, count) if self.splittable else []

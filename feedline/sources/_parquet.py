@@ -2,14 +2,11 @@
 
 import contextlib
 import itertools
-import re
 from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedline.errors import FeedlineError
-from feedline.sources import _limits
 from feedline.sources._file import File
 from feedline.sources._reader import (
     CHUNK_BYTES,
@@ -17,7 +14,9 @@ from feedline.sources._reader import (
     Piece,
     Reader,
     Request,
+    data_columns,
     even_ranges,
+    explaining_damage,
     find_columns,
     renamed,
     row_locator,
@@ -62,11 +61,16 @@ class ParquetReader(Reader):
             ]
             if encoded and starts[-1] >= _DICTIONARY_ROWS * metadata.num_row_groups:
                 parquet = _parquet_file(file, source, metadata=metadata, read_dictionary=encoded)
+            else:
+                encoded = []
+            expanding = [
+                name for name in names if name not in encoded and not pa.types.is_primitive(schema.field(name).type)
+            ]
             stop = starts[-1] if piece.stop is None else piece.stop
             for group, (row, end) in enumerate(itertools.pairwise(starts)):
                 if end <= piece.start or row >= stop:
                     continue
-                rows = min(request.rows or CHUNK_ROWS, _rows_per_chunk(metadata.row_group(group)))
+                rows = min(request.rows or CHUNK_ROWS, _rows_per_chunk(parquet, group, expanding))
                 for batch in parquet.iter_batches(rows, [group], names, use_threads=False):
                     first, last = max(row, piece.start), min(row + len(batch), stop)
                     if first < last:
@@ -75,24 +79,6 @@ class ParquetReader(Reader):
                     row += len(batch)
                     if row >= stop:
                         break
-
-
-def data_columns(file: File, schema: pa.Schema) -> list[str]:
-    """A schema's names, less the unnamed index that pandas stores."""
-    if any(_depth(kind) > _limits.NESTING for kind in schema.types):
-        raise _limits.exceeded(file, "the nesting of a column", _limits.NESTING)
-    return [name for name in schema.names if not re.fullmatch(r"__index_level_\d+__|__null_dask_index__", name)]
-
-
-@contextlib.contextmanager
-def explaining_damage(file: File, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError) as error:
-        failing_storage = isinstance(error, OSError) and (error.errno or type(error) is not OSError)
-        if failing_storage or isinstance(error, FeedlineError | MemoryError):
-            raise
-        raise file.damaged(kind, error) from None
 
 
 @contextlib.contextmanager
@@ -113,11 +99,13 @@ def _group_starts(metadata: pq.FileMetaData) -> list[int]:
     return [0, *itertools.accumulate(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))]
 
 
-def _rows_per_chunk(group: pq.RowGroupMetaData) -> int:
+def _rows_per_chunk(parquet: pq.ParquetFile, position: int, expanding: list[str]) -> int:
     """Divide a row group into equal parts, none larger than a chunk."""
-    parts = max(1, -(-group.num_rows // CHUNK_ROWS), -(-group.total_byte_size // CHUNK_BYTES))
+    group = parquet.metadata.row_group(position)
+    size = group.total_byte_size
+    if expanding and size * group.num_rows > 4 * CHUNK_BYTES:
+        # The footer counts a repeated value once, however long it is. The first rows show what it grows to.
+        probe = next(parquet.iter_batches(32, [position], expanding, use_threads=False))
+        size = max(size, probe.nbytes * group.num_rows // len(probe))
+    parts = max(1, -(-group.num_rows // CHUNK_ROWS), -(-size // CHUNK_BYTES))
     return max(1, -(-group.num_rows // parts))
-
-
-def _depth(kind: pa.DataType) -> int:
-    return max((1 + _depth(kind.field(child).type) for child in range(kind.num_fields)), default=0)

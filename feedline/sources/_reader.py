@@ -1,17 +1,19 @@
 """What a file format provides. A new one is a `Reader` in a file of its own and a line in `_formats.py`."""
 
+import contextlib
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
 from feedline._messages import listed
-from feedline.errors import DataError
+from feedline.errors import DataError, FeedlineError
 from feedline.sources import _limits
 from feedline.sources._file import File
 from feedline.sources._options import SourceOptions
@@ -65,9 +67,10 @@ class Reader(ABC):
         """About `wanted` pieces. `at_least` are needed to occupy the workers, even at some extra cost."""
         return [Piece(file)]
 
-    def lenient(self) -> "Reader":
-        """A twin that leaves out malformed rows."""
-        return self
+    def with_options(self, **changes: Any) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), options=self.options.model_copy(update=changes))
+        return twin
 
     def after(self, error: Exception) -> "Reader | None":
         """A better reader, if `error` shows that the top of the file misled this one."""
@@ -116,7 +119,9 @@ def find_columns(file: File, present: Sequence[str], wanted: Sequence[str]) -> l
 def select(table: pa.Table, file: File, wanted: Sequence[str], *, fill: bool = False) -> pa.Table:
     if fill:
         present = set(table.column_names)
-        return pa.table({name: table[name] if name in present else pa.nulls(len(table)) for name in wanted})
+        for name in (name for name in wanted if name not in present):
+            table = table.append_column(name, pa.nulls(len(table)))
+        return table.select(list(wanted))
     return renamed(table.select(find_columns(file, table.column_names, wanted)), wanted)
 
 
@@ -133,6 +138,24 @@ def check_names(file: File, names: Sequence[str]) -> None:
             raise DataError(
                 f"{file}: columns {places} have the same name, {name!r}. Rename one, or give the source option `names`."
             )
+
+
+def data_columns(file: File, schema: pa.Schema) -> list[str]:
+    """A schema's names, less the unnamed index that pandas stores."""
+    if any(_depth(kind) > _limits.NESTING for kind in schema.types):
+        raise _limits.exceeded(file, "the nesting of a column", _limits.NESTING)
+    return [name for name in schema.names if not re.fullmatch(r"__index_level_\d+__|__null_dask_index__", name)]
+
+
+@contextlib.contextmanager
+def explaining_damage(file: File, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        failing_storage = isinstance(error, OSError) and (error.errno or type(error) is not OSError)
+        if failing_storage or isinstance(error, FeedlineError | MemoryError):
+            raise
+        raise file.damaged(kind, error) from None
 
 
 def slices(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
@@ -152,6 +175,10 @@ def row_locator(file: File, first_row: int = 0) -> Callable[[int], str]:
 
 def shifted(locate: Callable[[int], str], by: int, row: int) -> str:
     return locate(int(row) + by)
+
+
+def _depth(kind: pa.DataType) -> int:
+    return max((1 + _depth(kind.field(child).type) for child in range(kind.num_fields)), default=0)
 
 
 def _row(file: File, row: int) -> str:

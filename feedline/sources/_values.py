@@ -55,6 +55,9 @@ def refuse(array: pa.Array, bad: Any, cause: str | Callable[[Any], str]) -> None
 def contiguous(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One array, of a type that Arrow's kernels take."""
     if isinstance(array, pa.ChunkedArray):
+        if array.num_chunks > 1 and pa.types.is_dictionary(array.type):
+            # pandas picks the narrowest indices for each part, and the joined dictionary may not fit them.
+            array = array.cast(pa.dictionary(pa.int32(), array.type.value_type))
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
