@@ -100,8 +100,7 @@ class FileSource(Source):
         tables: list[pa.Table] = []
         missing = rows
         for file in self.files:
-            own = {loosely(name) for name in [*reader.columns(file), *file.partition]} if self._ragged else None
-            columns = [name for name in self.columns if own is None or loosely(name) in own]
+            columns = self._columns_in(file)
             for chunk in _tasks.chunks_of(reader, [Piece(file)], Request(columns, rows=missing)):
                 table = chunk.table.slice(0, missing)
                 for name in set(self.columns).difference(columns):
@@ -115,6 +114,13 @@ class FileSource(Source):
             self.read(InProcess())
             raise self._no_rows()
         return unify(tables)
+
+    def _columns_in(self, file: File) -> list[str]:
+        """The source's columns that `file` has. Lacking one is an error only for those who ask for it."""
+        if len(self.files) == 1 or self._reader.fills_missing_columns:
+            return self.columns
+        own = {loosely(name) for name in [*self._reader.columns(file), *file.partition]}
+        return [name for name in self.columns if loosely(name) in own]
 
     def _persisting(self, work: Callable[[], T]) -> T:
         """Do `work`, and again if its failure teaches the reader something about the whole source."""
@@ -131,17 +137,14 @@ class FileSource(Source):
     def _survey(self) -> list[str]:
         count = min(len(self.files), _SURVEYED_FILES)
         columns: dict[str, None] = {}
-        widths = set()
         for step in range(count):
             file = self.files[step * (len(self.files) - 1) // max(count - 1, 1)]
             names = self._reader.columns(file)
             check_names(file, names)
             known = set(map(loosely, columns))
             columns |= dict.fromkeys(name for name in [*names, *file.partition] if loosely(name) not in known)
-            widths.add(len({*names, *file.partition}))
         if not columns:
             raise DataError(f"{self.name} is empty: it has no columns.")
-        self._ragged = widths != {len(columns)}
         return list(columns)
 
     def _publish(self) -> None:

@@ -47,12 +47,15 @@ def _cuts(lines: list[str]) -> list[int]:
         inked |= (letters > ord(" ")).any(axis=0)
     spans = np.flatnonzero(np.diff(inked, prepend=False, append=False)).reshape(-1, 2).tolist()
     cuts, named = [0], False
-    for (_, previous_stop), (start, stop) in itertools.pairwise([(0, 0), *spans]):
-        # One space that happens to line up inside values, as in "2021-03-04 10:00", has a heading on one side only.
-        heading = bool(filled[0][start:stop].strip())
+    heading = filled[0].ljust(width)
+    for place, (start, stop) in enumerate(spans):
         has_values = len(filled) == 1 or any(line[start:stop].strip() for line in itertools.islice(filled, 1, None))
-        if previous_stop and (start - previous_stop > 1 or (named and heading and has_values)):
+        whole = has_values and not heading[start:stop].isspace()
+        # One space may happen to line up inside values, as in "2021-03-04 10:00". Then only one side has a heading.
+        following = heading[slice(*spans[place + 1])] if place + 1 < len(spans) else ""
+        leads_heading = has_values and following.startswith(" ") and not following.endswith(" ")
+        if place and (start - spans[place - 1][1] > 1 or (named and (whole or leads_heading))):
             cuts.append(start)
             named = False
-        named |= heading and has_values
+        named |= whole
     return [*cuts, width]

@@ -229,7 +229,7 @@ def _names(where: object, labels: list[str], given: Sequence[str] | None, option
     if not given:
         return [label or f"column_{place}" for place, label in enumerate(labels)]
     known = {loosely(name): name for name in given}
-    if all(loosely(label) in known for label in labels):
+    if len(known.keys() & set(map(loosely, labels))) == len(labels):
         return [known[loosely(label)] for label in labels]
     for names in (list(given), [name for name in given if name not in optional]):
         if len(names) == len(labels):

@@ -110,9 +110,11 @@ def _http_entries(location: Location) -> tuple[Mapping[str, Mapping[str, Any]], 
             return {}, None
         raise error.__cause__ from None
     for name, details in entries.items():
-        headers = {**fs.kwargs.get("headers", {}), "Range": "bytes=0-0"}
-        with fs.open(name, "rb", block_size=0, headers=headers) as probe:
-            details["ranged"] = (details.get("size") or 0) > 1 and probe.r.status == 206
+        details["ranged"] = False
+        if (details.get("size") or 0) > 1:
+            headers = {**fs.kwargs.get("headers", {}), "Range": "bytes=0-0"}
+            with fs.open(name, "rb", block_size=0, size=details["size"], headers=headers) as probe:
+                details["ranged"] = probe.r.status == 206
     return entries, pattern.partition("*")[0].rpartition("/")[0] if many else None
 
 

@@ -88,7 +88,7 @@ class Speller:
 
     def _is_open(self, kind: Kind, seen: Counter[str], shared: str | None) -> bool:
         if kind == "date":
-            return not (seen["dmy"] or seen["mdy"]) and bool(seen["either"] or not seen.total())
+            return not (seen["dmy"] or seen["mdy"]) and bool(seen["either"] or seen["even"] or not seen.total())
         if seen["."] or seen[","] or seen["typed"]:
             return False
         return bool(seen["1,234"]) or (self._expects_commas and (shared is None or bool(seen["1.234"])))
@@ -98,7 +98,9 @@ class Speller:
         columns = [seen for (kind, _), seen in evidence.items() if kind == "number"]
         if any(seen["1,234"] or (seen["1.234"] and self._expects_commas) for seen in columns):
             others: list[tuple[Kind, str]] = [("number", name) for name in self.head.column_names]
-            columns += [seen for seen in evidence_in(self.head, others).values() if not seen["other"]]
+            # A column that nobody called a number may be a list, such as 1,2.
+            numeric = [seen for seen in evidence_in(self.head, others).values() if not seen["other"]]
+            columns += [seen for seen in numeric if self._expects_commas or not seen[","]]
         marks = {mark for seen in columns for mark in ".," if seen[mark]}
         return marks.pop() if len(marks) == 1 else None
 

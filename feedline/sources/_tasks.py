@@ -170,7 +170,8 @@ def _merge(held: list[Chunk], request: Request) -> Chunk:
         contiguous(column.dictionary_encode() if name in repetitive and is_text(column.type) else column)
         for name, column in zip(request.columns, table.columns, strict=True)
     ]
-    return Chunk(pa.table(columns, names=list(request.columns)), locate, malformed)
+    schema = pa.schema(field.with_type(column.type) for field, column in zip(table.schema, columns, strict=True))
+    return Chunk(pa.table(columns, schema=schema), locate, malformed)
 
 
 def _locate(starts: list[int], locators: list[Callable[[int], str]], row: int) -> str:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from feedline.errors import ConfigError
 from feedline.sources._text import as_text
-from feedline.sources._values import Spelling, contiguous, matches, per_distinct, refuse, tidy
+from feedline.sources._values import Spelling, contiguous, matches, null_where, per_distinct, refuse, tidy
 
 _MICROS = pa.timestamp("us")
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
@@ -62,7 +62,11 @@ def as_times(
 
 
 def order_evidence(array: pa.Array | pa.ChunkedArray) -> Counter[str]:
-    """Count the values that prove "dmy" or "mdy", fit "either", spell the order out ("plain"), or are "other"."""
+    """Count the values by the order that they prove, "dmy" or "mdy".
+
+    "either" counts those like 03/04/2021, "even" those like 03/03/2021, "plain" those whose shape leaves no doubt,
+    and "other" those that are no dates.
+    """
     text = tidy(as_text(array).cast(pa.string())).drop_null()
     if _iso(text) is not None:
         return Counter(plain=len(text))
@@ -73,7 +77,8 @@ def order_evidence(array: pa.Array | pa.ChunkedArray) -> Counter[str]:
         "dmy": dmy & ~mdy,
         "mdy": mdy & ~dmy,
         "either": dmy & mdy & ~same,
-        "plain": dmy & mdy & same,
+        "even": dmy & mdy & same & (fields["either"] > 0),
+        "plain": dmy & mdy & (fields["either"] == 0),
         "other": ~dmy & ~mdy,
     }
     return Counter({kind: int(mask.sum()) for kind, mask in kinds.items()})
@@ -189,7 +194,8 @@ def _parse_format(original: pa.Array, format: str) -> pa.StructArray:
         return pa.array(times).cast(_MICROS, safe=False)
 
     text = tidy(original)
-    local = instant = parse(text, format)
+    # pandas would give the present time for these, whatever the format.
+    local = instant = null_where(parse(text, format), matches(text, "now|today"))
     refuse(original, pc.and_(text.is_valid(), instant.is_null()), f"is not a date in the format {format!r}")
     if "%z" in format or "%Z" in format:
         zone = r"(Z|[-+]\d\d:?\d\d|[A-Z][A-Za-z_/]{2,})( \d{4})?$"
