@@ -1,5 +1,47 @@
 """Feedline takes a table from raw files to a trained model, with the same answer on any engine."""
 
-from feedline._version import __version__
+from typing import TYPE_CHECKING
 
-__all__ = ["__version__"]
+from feedline._lazy import lazy_exports
+from feedline._version import __version__
+from feedline.errors import FeedlineError, FeedlineWarning
+
+if TYPE_CHECKING:
+    from feedline.backends import Backend, DaskBackend, LocalBackend, RayBackend, create_backend, initialize_backend
+    from feedline.engine import register_engine
+    from feedline.predict import load
+    from feedline.preprocessing import Config, Feature, Preprocessor, infer_config, read, register_feature
+    from feedline.split import get_splitter, register_splitter
+
+__all__ = [
+    "Backend",
+    "Config",
+    "DaskBackend",
+    "Feature",
+    "FeedlineError",
+    "FeedlineWarning",
+    "LocalBackend",
+    "Preprocessor",
+    "RayBackend",
+    "__version__",
+    "create_backend",
+    "get_splitter",
+    "infer_config",
+    "initialize_backend",
+    "load",
+    "read",
+    "register_engine",
+    "register_feature",
+    "register_splitter",
+]
+
+__getattr__, __dir__ = lazy_exports(
+    __name__,
+    {
+        ".backends": ["Backend", "DaskBackend", "LocalBackend", "RayBackend", "create_backend", "initialize_backend"],
+        ".engine": ["register_engine"],
+        ".predict": ["load"],
+        ".preprocessing": ["Config", "Feature", "Preprocessor", "infer_config", "read", "register_feature"],
+        ".split": ["get_splitter", "register_splitter"],
+    },
+)

@@ -7,12 +7,16 @@ import json
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
 
 def derive_key(*parts: int | str) -> int:
     """A 64-bit key for one purpose, such as `derive_key("split", seed)`."""
     return xxhash.xxh3_64_intdigest("/".join(map(str, parts)).encode())
+
+
+_TEXT_KEY = derive_key("text")
 
 
 def keyed_hash(ids: np.ndarray, key: int | np.ndarray) -> np.ndarray:
@@ -25,6 +29,21 @@ def keyed_hash(ids: np.ndarray, key: int | np.ndarray) -> np.ndarray:
     bits *= np.uint64(0x94D049BB133111EB)
     bits ^= bits >> np.uint64(31)
     return bits
+
+
+def hash_text(values: pa.Array) -> np.ndarray:
+    """64 bits for each string: the sum of a hash of each byte with its place, mixed once more."""
+    values = values.cast(pa.large_binary())
+    if not len(values):
+        return np.zeros(0, np.uint64)
+    _, offsets_buffer, data = values.buffers()
+    offsets = np.frombuffer(offsets_buffer, np.int64)[values.offset : values.offset + len(values) + 1]
+    octets = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    offsets = offsets - offsets[0]
+    places = np.arange(len(octets)) - np.repeat(offsets[:-1], np.diff(offsets))
+    sums = np.zeros(len(octets) + 1, np.uint64)
+    np.cumsum(keyed_hash(places << 8 | octets, _TEXT_KEY), out=sums[1:])
+    return keyed_hash(np.diff(sums[offsets]), _TEXT_KEY)
 
 
 def json_digest(value: Any) -> str:

@@ -1,8 +1,9 @@
 """Named plug-ins: engines, splitters, feature types and backends."""
 
 import importlib.metadata
-from collections.abc import Callable
-from typing import Generic, TypeVar
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
 
 from feedline._messages import unknown
 from feedline.errors import ConfigError
@@ -36,3 +37,23 @@ class Registry(Generic[T]):
                 raise ConfigError(unknown(self._what, name, self.names()))
             self._classes[name] = advertised[name].load()
         return self._classes[name]
+
+    def create(self, name: str, arguments: Mapping[str, Any]) -> T:
+        """An instance of the class called `name`, with a clear error for an argument that it does not take."""
+        cls = self[name]
+        known = _keywords(cls)
+        if known is not None and (strangers := [key for key in arguments if key not in known]):
+            raise ConfigError(f"For the {self._what} {name!r}: {unknown('key', strangers[0], known)}")
+        return cls(**arguments)
+
+
+def _keywords(cls: type) -> list[str] | None:
+    """The arguments that a class takes, with those that it hands on to its bases; None if it takes any."""
+    names: list[str] = []
+    for base in cls.__mro__[:-1]:
+        if "__init__" in vars(base):
+            _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+            names += [each.name for each in parameters if each.kind is not each.VAR_KEYWORD and each.name not in names]
+            if all(each.kind is not each.VAR_KEYWORD for each in parameters):
+                return names
+    return None

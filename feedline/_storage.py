@@ -135,6 +135,24 @@ class Location:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(partial)
 
+    @contextlib.contextmanager
+    def writing_parts(self, count: int, suffix: str) -> Iterator[list[Location]]:
+        """Files for tasks to write, which take the place of this folder's parts once the block has ended well."""
+        if self.fs.isfile(self.path):
+            raise StorageError(f"Cannot write a folder of parts at {self}: there is a file of that name.")
+        others = [name for name in self.listing() if not name.startswith(("part-", ".", "_"))]
+        if others:
+            raise StorageError(f"Cannot write parts into {self}: it holds other files, such as {others[0]!r}.")
+        draft = self.parent / f".{self.name}.{unique_name()}.partial"
+        try:
+            yield [draft / f"part-{index:0{max(5, len(str(count)))}}{suffix}" for index in range(count)]
+            self.remove()
+            with self.explaining("write"):
+                self.fs.invalidate_cache()
+                self.fs.mv(draft.path, self.path, recursive=True)
+        finally:
+            draft.remove()
+
     def write_bytes(self, data: bytes) -> None:
         with self.writing() as file:
             file.write(data)

@@ -1,0 +1,7 @@
+"""Backends: one object that prepares data, trains and predicts, on a laptop or a cluster."""
+
+from feedline.backends._base import Backend, LocalBackend, create_backend, initialize_backend
+from feedline.backends._dask import DaskBackend
+from feedline.backends._ray import RayBackend
+
+__all__ = ["Backend", "DaskBackend", "LocalBackend", "RayBackend", "create_backend", "initialize_backend"]

@@ -1,0 +1,5 @@
+"""Predictions and metrics from a trained model."""
+
+from feedline.predict._predictor import Predictor, load
+
+__all__ = ["Predictor", "load"]

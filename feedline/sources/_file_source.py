@@ -57,6 +57,8 @@ class FileSource(Source):
         self.files = [file for file in files if not _is_empty(file)]
         if not self.files:
             raise DataError(f"{name} is empty." if len(files) == 1 else f"Every file of {name} is empty.")
+        top = self.files[0].location.parent
+        self.folder = top.path if top.is_local else top.fs.unstrip_protocol(top.path)
         self._given = options
         self._format = format_of(self.files, options)
         self._reader = FORMATS[self._format].load()(self.files[0], options, optional)

@@ -67,6 +67,8 @@ class Source(ABC):
     """What a user should know about how this source is read."""
     untyped: bool
     """Whether the format has only text."""
+    folder: str | None = None
+    """The URL of the folder that paths among the values are relative to."""
 
     @abstractmethod
     def fingerprint(self) -> str:

@@ -59,6 +59,8 @@ class Feature(ABC):
     """What `fit` returned: plain JSON data."""
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
     """For features whose values are URLs. Never stored."""
+    folder: str | None = field(default=None, repr=False)
+    """The URL of the source's folder, for values that are paths relative to it. Never stored."""
 
     Options: ClassVar[Any] = FeatureOptions
     version: ClassVar[int] = 1
@@ -67,6 +69,8 @@ class Feature(ABC):
     """Which spelling must be settled for the whole column before `parse`."""
     repetitive: ClassVar[bool] = False
     """Whether `parse` would rather have its column dictionary-encoded."""
+    fit_by_block: ClassVar[bool] = True
+    """Float sums must be taken block by block to be reproducible. Exact counts are quicker over longer runs."""
 
     def parse(self, column: pa.Array, spelling: Spelling) -> pa.Array:
         """Bring a source's column to this feature's own Arrow type, with nulls for missing values.
@@ -96,6 +100,10 @@ class Feature(ABC):
     def encode(self, values: pa.Array) -> np.ndarray:
         """Parsed values, nulls included, as an array of shape (rows, *stored_spec.shape)."""
 
+    def encode_value(self, value: Any, spelling: Spelling) -> np.ndarray | np.generic:
+        """One record's Python value as a model receives it. Override it only to be quicker."""
+        return self.load(self.encode(self.parse(pa.array([value], from_pandas=True), spelling)))[0]
+
     def load(self, stored: np.ndarray) -> np.ndarray:
         """What `encode` gave, as a model receives it."""
         return stored.astype(self.spec.dtype, copy=False)
@@ -112,6 +120,15 @@ class Feature(ABC):
     def external_fingerprint(self, values: pa.Array) -> str | None:
         """For features whose raw values point at files: text that changes whenever those files do."""
         return None
+
+    def definition(self) -> Any:
+        """Plain data that changes whenever the same options would mean other tensors, as a tokenizer's file may."""
+        return self.version
+
+    @property
+    def statistics(self) -> Metadata:
+        """The part of `metadata` that the digest covers: all that does not depend on how the source spells values."""
+        return self.metadata
 
     def concerns(self) -> list[str]:
         """What in `metadata` deserves a warning."""

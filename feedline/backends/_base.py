@@ -1,0 +1,243 @@
+"""A backend wires an engine, a cache, a trainer and a predictor together, and owns their start-up."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from feedline._extras import installed, require
+from feedline._registry import Registry
+from feedline.backends import _frameworks, _maps
+from feedline.backends._preparing import prepare
+from feedline.cache import Cache
+from feedline.engine import DataFrameEngine, get_engine
+from feedline.engine._base import Frame
+from feedline.engine._frames import open_source
+from feedline.engine._shared import PerWorker
+from feedline.engine._tasks import local_cpus
+from feedline.errors import ConfigError
+from feedline.loader import PreparedData
+from feedline.predict import Predictor
+from feedline.preprocessing import Config, Feature, Preprocessor
+from feedline.sources import Source
+from feedline.split._shares import TEST, TRAIN, VALIDATION
+from feedline.train._settings import TrainerSettings
+
+if TYPE_CHECKING:
+    from feedline.train._trainer import ModelTrainer
+
+BACKENDS: Registry[Backend] = Registry("backend", "feedline.backends")
+
+Processor = DataFrameEngine | str | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Resources:
+    cpus: float
+    gpus: float
+
+
+class Backend:
+    """Runs everything in the calling process. A toolkit's own backend overrides what it does differently."""
+
+    default_processor: ClassVar[str] = "pandas"
+    supports_lazy_load: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        processor: Processor = None,
+        *,
+        engine: Processor = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_format: str | None = None,
+        data_format: str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        file_format = _either("cache_format", cache_format, "data_format", data_format)
+        self._cache = Cache(cache_dir, "parquet" if file_format is None else file_format, storage_options)
+        self._storage_options = storage_options
+        self._engine = self._make_engine(_either("processor", processor, "engine", engine))
+        if storage_options is not None:
+            self._engine.storage_options = storage_options
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({type(self.df_engine).__name__}, {self.cache!r})"
+
+    def initialize(self) -> None:
+        """Start what this backend needs. Calling it again does nothing, and the methods that need it call it."""
+        self.df_engine.start()
+
+    def shutdown(self) -> None:
+        """Stop what `initialize` started, and nothing else."""
+        self.df_engine.stop()
+
+    def __enter__(self) -> Self:
+        self.initialize()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+
+    def initialize_pytorch(self, *args: Any, **kwargs: Any) -> None:
+        """Set up torch where training runs: `gpus`, `gpu_memory_limit` (MiB) and `allow_parallel_threads`."""
+        _frameworks.Setup.of(*args, **kwargs).torch()
+
+    def initialize_tensorflow(self, *args: Any, **kwargs: Any) -> None:
+        """As `initialize_pytorch`, for TensorFlow."""
+        _frameworks.Setup.of(*args, **kwargs).tensorflow()
+
+    @property
+    def df_engine(self) -> DataFrameEngine:
+        return self._engine
+
+    @property
+    def cache(self) -> Cache:
+        return self._cache
+
+    @property
+    def supports_multiprocessing(self) -> bool:
+        """Whether a toolkit may start processes of its own for a feature's work."""
+        return True
+
+    @property
+    def num_nodes(self) -> int:
+        return 1
+
+    @property
+    def num_training_workers(self) -> int:
+        return 1
+
+    def is_coordinator(self) -> bool:
+        """Always: a backend lives in the driver, and workers never hold one."""
+        return True
+
+    def get_available_resources(self) -> Resources:
+        gpus = require("torch", "torch").cuda.device_count() if installed("torch") else 0
+        return Resources(local_cpus(), gpus)
+
+    def check_lazy_load_supported(self, feature: Any) -> None:
+        """Refuse a feature, or its config, that has `in_memory: false` if this backend cannot load it lazily."""
+        if isinstance(feature, Feature):
+            name, lazy = feature.name, feature.lazy
+        else:
+            entry = feature if isinstance(feature, Mapping) else feature.model_dump()
+            name, lazy = entry.get("name"), not (entry.get("preprocessing") or {}).get("in_memory", True)
+        if lazy and not self.supports_lazy_load:
+            raise ConfigError(
+                f"{type(self).__name__} cannot load the feature {name!r} lazily, at training time. "
+                "Set its `preprocessing.in_memory` to true, or use LocalBackend."
+            )
+
+    def preprocess(
+        self,
+        source: Any = None,
+        config: Config | Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        random_seed: int = 42,
+        *,
+        training_set: Any = None,
+        validation_set: Any = None,
+        test_set: Any = None,
+    ) -> PreparedData:
+        """Split `source`, fit the features on its training rows, and cache every row's tensors.
+
+        Data that is already split goes in `training_set`, `validation_set` and `test_set` instead.
+        """
+        parts = {None: source, TRAIN: training_set, VALIDATION: validation_set, TEST: test_set}
+        given = {part: data for part, data in parts.items() if data is not None}
+        if set(given) != {None} and (None in given or TRAIN not in given):
+            raise ConfigError("Give either `source`, or `training_set` (and any of `validation_set` and `test_set`).")
+        if config is None:
+            raise ConfigError("Give a `config`: a dict, a YAML file's path, or what `feedline.infer_config` returns.")
+        if isinstance(random_seed, bool) or not hasattr(random_seed, "__index__"):
+            raise ConfigError(f"`random_seed` must be a whole number, not {random_seed!r}.")
+        config = Config.load(config, self._storage_options)
+        TrainerSettings.parse(config.trainer, "config.trainer")
+
+        self.initialize()
+        engine = self.df_engine
+        sources = {
+            part: open_source(data, engine, config.source, self._storage_options) for part, data in given.items()
+        }
+        self._check_reachable(list(sources.values()))
+        return prepare(
+            sources, config, engine, self.cache, int(random_seed), self._storage_options, self.check_lazy_load_supported
+        )
+
+    def create_trainer(self, **arguments: Any) -> ModelTrainer:
+        """A trainer for any torch model. docs/training.md lists the arguments."""
+        from feedline.train._trainer import ModelTrainer
+
+        return ModelTrainer(None, storage_options=self._storage_options, **arguments)
+
+    def create_predictor(self, model: Any, preprocessor: Preprocessor, **options: Any) -> Predictor:
+        """A predictor that spreads its work over the engine's workers. `options` are those of `Predictor`."""
+        self.initialize()
+        self._check_reachable([])
+        return Predictor(
+            model,
+            preprocessor,
+            engine=self.df_engine,
+            cache=self.cache,
+            storage_options=self._storage_options,
+            **options,
+        )
+
+    def read_binary_files(self, column: Frame, map_fn: Callable[[Any], Any] | None = None) -> Frame:
+        """The bytes at each path or URL, or `map_fn` of them, on `column`'s index. A missing path gives None."""
+        self.initialize()
+        return self.df_engine.map_partitions(column, partial(_maps.read_files, map_fn, self._storage_options))
+
+    def batch_transform(self, df: Frame, batch_size: int, transform_fn: Callable[[], Callable[[Any], Any]]) -> Frame:
+        """Map pandas batches through an instance of `transform_fn`, which each worker makes once."""
+        if batch_size < 1:
+            raise ConfigError(f"`batch_size` must be at least 1, not {batch_size}.")
+        self.initialize()
+        return self.df_engine.map_batches(df, partial(_maps.transform, PerWorker(transform_fn)), batch_size)
+
+    def _make_engine(self, processor: Processor) -> DataFrameEngine:
+        if isinstance(processor, DataFrameEngine):
+            return processor
+        if not isinstance(processor, str | Mapping | None):
+            raise ConfigError(f"`processor` must be an engine, its name or a dict, not {processor!r}.")
+        chosen = {"type": self.default_processor} | (
+            {"type": processor} if isinstance(processor, str) else dict(processor or {})
+        )
+        if chosen["type"] == "dask" and not chosen.keys() & {"use_ray", "_use_ray", "address"}:
+            chosen |= self._dask_scheduler()
+        return get_engine(chosen)
+
+    def _dask_scheduler(self) -> dict[str, Any]:
+        """Where a Dask engine runs, if the user did not say."""
+        return {"use_ray": False}
+
+    def _check_reachable(self, sources: list[Source]) -> None:
+        """Refuse a cache or a source that some worker cannot see."""
+
+
+def _either(name: str, value: Any, alias: str, aliased: Any) -> Any:
+    if value is not None and aliased is not None:
+        raise ConfigError(f"`{alias}` is another name for `{name}`: give one of them.")
+    return aliased if value is None else value
+
+
+@BACKENDS.register("local")
+class LocalBackend(Backend):
+    """One process, with a thread for each core."""
+
+
+def create_backend(type: str, **kwargs: Any) -> Backend:
+    """The backend called `type`, not yet started."""
+    return BACKENDS.create(type, kwargs)
+
+
+def initialize_backend(backend: Backend | str | Mapping[str, Any] | None = None) -> Backend:
+    """A started backend: this one, the one of this name, `{"type": name, ...its arguments}`, or the local one."""
+    if not isinstance(backend, Backend):
+        backend = create_backend(
+            **{"type": "local"} | ({"type": backend} if isinstance(backend, str) else dict(backend or {}))
+        )
+    backend.initialize()
+    return backend

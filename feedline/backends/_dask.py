@@ -1,0 +1,54 @@
+"""Dask for the data, on threads or a `distributed` cluster. Training stays in the calling process."""
+
+from typing import Any
+
+from feedline._storage import Location
+from feedline.backends._base import BACKENDS, Backend, Processor, Resources
+from feedline.engine import DaskEngine
+from feedline.engine._schedulers import Cluster
+from feedline.errors import ConfigError, StorageError
+from feedline.sources import Source
+
+
+@BACKENDS.register("dask")
+class DaskBackend(Backend):
+    """`address` is a `distributed` scheduler's, or a client that is already connected to one."""
+
+    default_processor = "dask"
+    supports_lazy_load = False
+
+    def __init__(self, processor: Processor = None, *, address: Any = None, **options: Any) -> None:
+        super().__init__(processor, **options)
+        engine = self.df_engine
+        if isinstance(engine, DaskEngine):
+            engine.run_on(address=engine.address if address is None else address)
+        elif address is not None:
+            raise ConfigError("`address` names a Dask scheduler, so it needs the dask processor.")
+
+    @property
+    def supports_multiprocessing(self) -> bool:
+        return False
+
+    @property
+    def num_nodes(self) -> int:
+        return len({worker.rpartition(":")[0] for worker in client.nthreads()}) if (client := self._client) else 1
+
+    def get_available_resources(self) -> Resources:
+        return Resources(self.df_engine.cpus, super().get_available_resources().gpus)
+
+    @property
+    def _client(self) -> Any:
+        scheduler = getattr(self.df_engine, "_scheduler", None)
+        return scheduler.client if isinstance(scheduler, Cluster) else None
+
+    def _check_reachable(self, sources: list[Source]) -> None:
+        if (client := self._client) is None:
+            return
+        with self.cache._scratch() as folder:
+            (folder / "probe").write_bytes(b"probe")
+            seen = client.run(Location.exists, folder / "probe")
+        if blind := [worker for worker, sees in seen.items() if not sees]:
+            raise StorageError(
+                f"The Dask worker at {blind[0]} cannot see {self.cache.cache_dir}. Use shared storage: "
+                "a URL such as s3://bucket/folder, or a folder mounted on every node."
+            )

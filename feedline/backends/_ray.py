@@ -1,0 +1,109 @@
+"""Ray for the data (through Dask or Modin) and for training (under Horovod or DDP)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from feedline import _ray
+from feedline.backends._base import BACKENDS, Backend, Processor, Resources
+from feedline.backends._frameworks import Setup
+from feedline.errors import ConfigError
+from feedline.sources import Source
+from feedline.sources._file_source import FileSource
+from feedline.train._scaling import Scaling
+
+if TYPE_CHECKING:
+    from feedline.train._trainer import ModelTrainer
+
+
+@BACKENDS.register("ray")
+class RayBackend(Backend):
+    """Joins the cluster at `address`, or a running one, or else starts one that listens on loopback only."""
+
+    default_processor = "dask"
+    supports_lazy_load = False
+
+    def __init__(
+        self,
+        processor: Processor = None,
+        *,
+        trainer: Mapping[str, Any] | None = None,
+        horovod_kwargs: Mapping[str, Any] | None = None,
+        address: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(processor, **options)
+        scaling = dict(trainer or {})
+        if horovod_kwargs is not None:
+            if scaling.get("strategy") == "ddp":
+                raise ConfigError("`horovod_kwargs` selects Horovod, but `trainer` asks for the strategy ddp.")
+            scaling |= {**horovod_kwargs, "strategy": "horovod"}
+        self._scaling = Scaling.parse(scaling, "trainer")
+        self._address = address
+        self._session: _ray.RaySession | None = None
+        self._worker_setup: dict[str, Callable[[], None]] = {}
+
+    def initialize(self) -> None:
+        if self._session is None or not _ray.is_connected():
+            self._session = _ray.connect(self._address)
+        try:
+            super().initialize()
+        except BaseException:
+            self.shutdown()
+            raise
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        if self._session is not None:
+            self._session.close()
+            self._session = None
+
+    def initialize_pytorch(self, *args: Any, **kwargs: Any) -> None:
+        """The driver claims no GPU: the arguments take effect on the training workers."""
+        self._worker_setup["torch"] = Setup.of(*args, **kwargs).on_ray_worker().torch
+
+    def initialize_tensorflow(self, *args: Any, **kwargs: Any) -> None:
+        self._worker_setup["tensorflow"] = Setup.of(*args, **kwargs).on_ray_worker().tensorflow
+
+    @property
+    def supports_multiprocessing(self) -> bool:
+        return False
+
+    @property
+    def num_nodes(self) -> int:
+        self.initialize()
+        return _ray.cluster_resources().nodes
+
+    @property
+    def num_training_workers(self) -> int:
+        if self._scaling.num_workers is None:
+            self.initialize()
+        return self._scaling.worker_count()
+
+    def get_available_resources(self) -> Resources:
+        self.initialize()
+        resources = _ray.cluster_resources()
+        return Resources(resources.cpus, resources.gpus)
+
+    def create_trainer(self, **arguments: Any) -> ModelTrainer:
+        from feedline.train._trainer import ModelTrainer
+
+        self.initialize()
+        setup = partial(_call_each, list(self._worker_setup.values()))
+        return ModelTrainer(self._scaling, storage_options=self._storage_options, worker_setup=setup, **arguments)
+
+    def _dask_scheduler(self) -> dict[str, Any]:
+        return {"use_ray": True}
+
+    def _check_reachable(self, sources: list[Source]) -> None:
+        _ray.check_shared(self.cache._folder)
+        for source in sources:
+            if isinstance(source, FileSource) and not self.df_engine.in_process:
+                _ray.check_shared(source.files[0].location, writable=False)
+
+
+def _call_each(functions: list[Callable[[], None]]) -> None:
+    for function in functions:
+        function()

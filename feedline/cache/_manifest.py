@@ -1,0 +1,79 @@
+"""What a cache entry holds. The manifest is written last, so an entry is complete or invisible."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import xxhash
+
+from feedline._formats import StoredFormat
+from feedline._hashing import json_digest
+from feedline._storage import Location
+from feedline.errors import CacheError
+
+FORMAT = StoredFormat("feedline-cache", version=1)
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    name: str
+    size: int
+    rows: Sequence[int]
+    """Of each group."""
+    checksums: Sequence[str]
+    index: Sequence[int]
+    """What the file format needs to find the groups."""
+
+
+@dataclass(frozen=True)
+class StoredPart:
+    """Train, validation or test: its groups, file after file, hold its rows in source order."""
+
+    files: Sequence[StoredFile]
+    lanes: int
+    window: int
+    """With `lanes`, the settings of the epoch order. They are stored so that a later default changes no order."""
+
+    @property
+    def rows(self) -> int:
+        return sum(sum(file.rows) for file in self.files)
+
+    @property
+    def checksum(self) -> str:
+        return xxhash.xxh3_128_hexdigest("".join(each for file in self.files for each in file.checksums).encode())
+
+
+@dataclass(frozen=True)
+class Manifest:
+    attempt: str
+    """The folder, beside the manifest, that holds the files."""
+    cache_format: str
+    source: str
+    dependencies: str
+    """A digest of what the tensors depend on besides the key: plug-ins' versions, tokenizers, media files."""
+    config: Mapping[str, Any]
+    """With every type inferred, and without the sections that do not shape the data."""
+    preprocessor: Mapping[str, Any]
+    parts: Mapping[str, StoredPart]
+    dropped: Mapping[str, int]
+    notes: Sequence[str]
+
+    def write(self, entry: Location) -> None:
+        content = vars(self) | {"parts": {name: asdict(part) for name, part in self.parts.items()}}
+        (entry / MANIFEST).write_json(FORMAT.stamp({"checksum": json_digest(content), "content": content}))
+
+    @classmethod
+    def read(cls, entry: Location) -> Manifest:
+        document = FORMAT.read(entry / MANIFEST)
+        content = document.get("content")
+        if json_digest(content) != document.get("checksum"):
+            raise CacheError(f"{entry / MANIFEST} is damaged: its checksum does not match.")
+        assert content is not None
+        parts = {
+            name: StoredPart([StoredFile(**file) for file in part["files"]], part["lanes"], part["window"])
+            for name, part in content["parts"].items()
+        }
+        return cls(**content | {"parts": parts})

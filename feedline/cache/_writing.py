@@ -1,0 +1,69 @@
+"""The encode pass's end: each task writes its own rows to its own files."""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from feedline._storage import Location
+from feedline.cache._formats import CacheFormat
+from feedline.cache._layout import Layout, Tensors
+from feedline.cache._manifest import StoredFile
+from feedline.engine import DataFrameEngine
+from feedline.engine._rows import cut
+from feedline.engine._shared import Shared
+from feedline.preprocessing import Feature
+from feedline.preprocessing._encoding import ROW, Encoder, submit_encoders
+from feedline.preprocessing._staging import Staged
+from feedline.split._shares import PART_NAMES
+
+
+def write_parts(
+    engine: DataFrameEngine, staged: Staged, features: Sequence[Feature], folder: Location, file_format: CacheFormat
+) -> dict[str, list[StoredFile]]:
+    """Encode every row that is in play, and return each part's files in order."""
+    rows = staged.blocks.rows
+    layout = Layout.of(features)
+    ranges = cut(0, len(rows), layout.task_rows(len(rows), engine.parallelism))
+    task = partial(_write_range, engine.share(features), layout, folder, file_format)
+    handles = submit_encoders(staged, features, ranges, task)
+    written = engine.run(handles, stage="Encoding", rows=[stop - start for start, stop in ranges])
+    return {name: [files[name] for files in written if name in files] for name in PART_NAMES}
+
+
+def _write_range(
+    features: Shared[Sequence[Feature]], layout: Layout, folder: Location, file_format: CacheFormat, encoder: Encoder
+) -> dict[str, StoredFile]:
+    order = np.argsort(encoder.parts, kind="stable")
+    tensors = {feature.name: encoder.encode(feature).take(order, axis=0) for feature in features.get()}
+    tensors[ROW] = encoder.positions[order]
+    spans = encoder.row_ids[order] // layout.span_rows
+
+    files = {}
+    edges = np.searchsorted(encoder.parts[order], range(len(PART_NAMES) + 1))
+    for part, (start, stop) in zip(PART_NAMES, itertools.pairwise(edges), strict=True):
+        if start < stop:
+            cuts = start + _group_edges(spans[start:stop], layout.group_rows)
+            groups = [{name: each[a:b] for name, each in tensors.items()} for a, b in itertools.pairwise(cuts)]
+            file = folder / f"{part}-{encoder.rows.start:012}{file_format.suffix}"
+            files[part] = _write_file(file, groups, layout, file_format)
+    return files
+
+
+def _group_edges(spans: np.ndarray, most_rows: int) -> np.ndarray:
+    """Cut each span's rows into as few equal groups as will do."""
+    bounds = [0, *(np.flatnonzero(np.diff(spans)) + 1).tolist(), len(spans)]
+    edges = [0]
+    for start, stop in itertools.pairwise(bounds):
+        groups = -(-(stop - start) // most_rows)
+        edges += [start + (stop - start) * (index + 1) // groups for index in range(groups)]
+    return np.array(edges)
+
+
+def _write_file(file: Location, groups: list[Tensors], layout: Layout, file_format: CacheFormat) -> StoredFile:
+    with file.writing() as sink:
+        index = file_format.write(sink, groups, layout)
+        size = sink.tell()
+    rows = [len(group[ROW]) for group in groups]
+    return StoredFile(file.name, size, rows, [layout.checksum(group) for group in groups], index)

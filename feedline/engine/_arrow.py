@@ -1,0 +1,54 @@
+"""Between pandas and Arrow, without losing a value."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+_NULLABLE = {pa.bool_(): pd.BooleanDtype(), pa.uint64(): pd.UInt64Dtype()} | {
+    kind: pd.Int64Dtype() for kind in (pa.int8(), pa.int16(), pa.int32(), pa.int64())
+}
+
+
+def to_arrow(frame: pd.DataFrame | pa.Table, columns: Collection[str] | None = None) -> pa.Table:
+    """A frame's columns by position, named as text. The index is left out."""
+    if isinstance(frame, pa.Table):
+        return frame if columns is None else frame.select(list(columns))
+    names = [str(name) for name in frame.columns]
+    positions = {name: position for position, name in enumerate(names)}
+    chosen = list(enumerate(names)) if columns is None else [(positions[name], name) for name in columns]
+    if not chosen:
+        return pa.table({"": pa.nulls(len(frame))}).select([])  # no columns, but the right number of rows
+    return pa.table([_column(frame.iloc[:, at]) for at, _ in chosen], names=[name for _, name in chosen])
+
+
+def to_pandas(table: pa.Table, first_row: int = 0, *, nullable: Collection[str] = ()) -> pd.DataFrame:
+    """The table, indexed by position. Integers and booleans in `nullable` columns do not turn into floats."""
+    frame = pd.DataFrame(
+        {
+            name: column.to_pandas(types_mapper=_NULLABLE.get if name in nullable else None)
+            for name, column in zip(table.column_names, table.columns, strict=True)
+        }
+    )
+    frame.index = pd.RangeIndex(first_row, first_row + table.num_rows)
+    return frame
+
+
+def _column(series: pd.Series) -> pa.Array | pa.ChunkedArray:
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        # Arrow has no type for these objects: arrays of several dimensions, or a mixture.
+        values = series.astype(object).where(series.notna(), None)
+        nested = isinstance(next(iter(values.dropna()), None), np.ndarray)
+        return pa.array(values.map(_nested_lists if nested else _text, na_action="ignore"), from_pandas=True)
+
+
+def _nested_lists(value: Any) -> Any:
+    return np.asarray(value).tolist()
+
+
+def _text(value: Any) -> str:
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

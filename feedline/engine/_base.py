@@ -1,0 +1,244 @@
+"""What every DataFrame engine offers: the pipeline's contract, and the frame methods that toolkits use."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from feedline._extras import require
+from feedline._options import Options
+from feedline._registry import Registry
+from feedline.engine._parquet import read_parquet, write_parquet
+from feedline.engine._ray_tasks import RayTasks
+from feedline.engine._shared import Shared, shipped
+from feedline.engine._tasks import Handle, T, TaskRunner, local_cpus
+from feedline.errors import ConfigError
+
+ENGINES: Registry[DataFrameEngine] = Registry("engine", "feedline.engines")
+
+Frame = Any
+"""A DataFrame or Series of the engine's own library."""
+
+
+def register_engine(name: str) -> Callable[[type[DataFrameEngine]], type[DataFrameEngine]]:
+    """Class decorator: make a `DataFrameEngine` available as `processor=name`."""
+    return ENGINES.register(name)
+
+
+class DataFrameEngine(TaskRunner):
+    """Runs the pipeline's tasks, and holds frames as ordered pandas partitions. Making one starts nothing."""
+
+    partitioned: ClassVar[bool] = True
+    in_process: bool = False
+    """Whether tasks run in the calling process."""
+    storage_options: Mapping[str, Any] | None = None
+    """For the URLs that `to_parquet` and `read_predictions` are given. A backend sets its own here."""
+
+    def __init__(self, parallelism: int | None = None) -> None:
+        self.set_parallelism(parallelism)
+
+    def start(self) -> None:
+        """Claim what the engine needs. Its backend calls this; without one, the first task does."""
+
+    def stop(self) -> None:
+        """Undo `start`."""
+
+    @property
+    def parallelism(self) -> int:
+        return self._parallelism or self.cpus
+
+    def set_parallelism(self, parallelism: int | None) -> None:
+        whole = isinstance(parallelism, int | np.integer) and not isinstance(parallelism, bool)
+        if parallelism is not None and not (whole and parallelism > 0):
+            raise ConfigError(f"`parallelism` must be a whole number above 0, not {parallelism!r}.")
+        self._parallelism = None if parallelism is None else int(parallelism)
+
+    @property
+    def cpus(self) -> int:
+        """How many tasks can run at once."""
+        return local_cpus()
+
+    def share(self, value: T) -> Shared[T]:
+        """A large value for many tasks, such as a model. Each worker unpacks it once."""
+        return Shared(value) if self.in_process else shipped(value)
+
+    @property
+    @abstractmethod
+    def df_lib(self) -> Any:
+        """The module of this engine's frames."""
+
+    @property
+    def array_lib(self) -> Any:
+        return np
+
+    @abstractmethod
+    def from_pandas(self, df: pd.DataFrame | pd.Series) -> Frame: ...
+
+    @abstractmethod
+    def compute(self, data: Any) -> Any:
+        """A frame as pandas, in this process."""
+
+    @abstractmethod
+    def partitions(self, df: Frame) -> list[Handle]:
+        """The frame's rows in order, as tasks that each give a pandas object."""
+
+    @abstractmethod
+    def from_partitions(self, handles: Sequence[Handle]) -> Frame:
+        """The inverse of `partitions`. The tasks have run when this returns."""
+
+    def parallelize(self, data: Frame) -> Frame:
+        """The same rows in `parallelism` partitions."""
+        return self.from_pandas(data) if is_pandas(data) else data
+
+    def persist(self, data: Frame) -> Frame:
+        """The same frame, with its partitions computed and held by the workers."""
+        return data
+
+    def concat(self, dfs: Sequence[Frame]) -> Frame:
+        return self.df_lib.concat(list(dfs))
+
+    def reset_index(self, df: Frame) -> Frame:
+        """The frame with its rows numbered from 0, across all partitions."""
+        return df.reset_index(drop=True)
+
+    def remove_empty_partitions(self, df: Frame) -> Frame:
+        handles, edges = self.measured_partitions(df)
+        full = [handle for handle, size in zip(handles, np.diff(edges), strict=True) if size]
+        return self.from_partitions(full or handles[:1])
+
+    def measured_partitions(self, df: Frame) -> tuple[list[Handle], list[int]]:
+        """The computed partitions, with the position at which each starts and the last one stops."""
+        handles = self.keep(self.partitions(df))
+        return handles, [0, *itertools.accumulate(self.gather([self.submit(len, handle) for handle in handles]))]
+
+    def map_objects(self, series: Frame, map_fn: Callable[[Any], Any], meta: Any = None) -> Frame:
+        """`map_fn` of each value."""
+        return self.map_partitions(series, partial(_map_values, map_fn), meta)
+
+    def apply_objects(self, df: Frame, apply_fn: Callable[[pd.Series], Any], meta: Any = None) -> Frame:
+        """`apply_fn` of each row."""
+        return self.map_partitions(df, partial(_apply_to_rows, apply_fn), meta)
+
+    def map_partitions(self, series: Frame, map_fn: Callable[[Any], Any], meta: Any = None) -> Frame:
+        """`map_fn` of each partition. With `meta`, Dask's description of the result, Dask can wait to run it."""
+        return self.from_partitions([self.submit(map_fn, handle) for handle in self.partitions(series)])
+
+    def map_batches(self, series: Frame, map_fn: Callable[[Any], Any], batch_size: int = 65_536) -> Frame:
+        """`map_fn` of consecutive batches of at most `batch_size` rows."""
+        return self.map_partitions(series, partial(_map_batches, map_fn, batch_size))
+
+    def reduce_objects(self, series: Frame, reduce_fn: Callable[[pd.Series], Any]) -> Any:
+        """`reduce_fn` of each partition, and then of a Series of those results."""
+        partials = [self.submit(partial(_reduce_partition, reduce_fn), handle) for handle in self.partitions(series)]
+        return self.gather([self.submit(partial(_reduce_partials, reduce_fn), *partials)])[0]
+
+    def df_like(self, df: Frame, proc_cols: Mapping[Any, Frame]) -> Frame:
+        """A frame of these columns, on `df`'s index."""
+        like = df[[]].copy()
+        for name, column in proc_cols.items():
+            like[name] = column
+        return like
+
+    def split(self, df: Frame, probabilities: Sequence[float]) -> list[Frame]:
+        """Consecutive parts with these shares of the rows."""
+        if min(probabilities) < 0 or not math.isclose(sum(probabilities), 1, abs_tol=1e-6):
+            raise ConfigError(f"`probabilities` must be at least 0 and add up to 1, but are {list(probabilities)}.")
+        handles, edges = self.measured_partitions(df)
+        cuts = [0, *(round(share * edges[-1]) for share in itertools.accumulate(probabilities[:-1])), edges[-1]]
+        parts = []
+        for start, stop in itertools.pairwise(cuts):
+            slices = [
+                self.submit(partial(_slice, max(start - first, 0), stop - first), handle)
+                for handle, (first, last) in zip(handles, itertools.pairwise(edges), strict=True)
+                if max(start, first) < min(stop, last)
+            ]
+            parts.append(self.from_partitions(slices or [self.submit(partial(_slice, 0, 0), handles[0])]))
+        return parts
+
+    def to_parquet(self, df: Frame, path: str, index: bool = False) -> None:
+        """One file from an unpartitioned engine, and otherwise a folder with a file for each partition."""
+        write_parquet(self, self.partitions(df), path, self.storage_options, index=index, folder=self.partitioned)
+
+    def write_predictions(self, df: Frame, path: str) -> None:
+        self.to_parquet(df, path)
+
+    def read_predictions(self, path: str) -> Frame:
+        return self.reset_index(self.from_partitions(read_parquet(self, path, self.storage_options)))
+
+    def to_ray_dataset(self, df: Frame) -> Any:
+        self._ray_tasks.connect()
+        return require("ray.data", "ray").from_pandas_refs(self._to_ray_objects(self.partitions(df)))
+
+    def from_ray_dataset(self, dataset: Any) -> Frame:
+        return self.reset_index(self.from_partitions(self._from_ray_objects(in_order(dataset).to_pandas_refs())))
+
+    @property
+    def _ray_tasks(self) -> RayTasks:
+        return self.__dict__.setdefault("_ray", RayTasks())
+
+    def _to_ray_objects(self, handles: Sequence[Handle]) -> list[Any]:
+        return [self._ray_tasks.connect().put(partition) for partition in self.gather(handles)]
+
+    def _from_ray_objects(self, objects: Sequence[Any]) -> list[Handle]:
+        return [self.submit(partial(identity, partition)) for partition in self._ray_tasks.gather(objects)]
+
+
+class _EngineChoice(Options):
+    model_config = Options.model_config | {"extra": "allow"}
+
+    type: str = "pandas"
+
+
+def get_engine(config: DataFrameEngine | str | Mapping[str, Any] | None = None) -> DataFrameEngine:
+    """An engine from its name, or from `{"type": name, ...its arguments}`. An engine comes back as it is."""
+    if isinstance(config, DataFrameEngine):
+        return config
+    choice = _EngineChoice.parse({"type": config} if isinstance(config, str) else config, "processor")
+    return ENGINES.create(choice.type, choice.model_extra or {})
+
+
+def in_order(dataset: Any) -> Any:
+    """A Ray Dataset's blocks, computed. Left to itself, Ray Data hands them over as they happen to finish."""
+    dataset = type(dataset).copy(dataset)
+    dataset.context.execution_options.preserve_order = True
+    return dataset.materialize()
+
+
+def is_pandas(data: Any) -> bool:
+    return isinstance(data, pd.DataFrame | pd.Series)
+
+
+def identity(value: Any) -> Any:
+    return value
+
+
+def _slice(start: int, stop: int, partition: pd.DataFrame) -> pd.DataFrame:
+    return partition.iloc[start:stop]
+
+
+def _map_values(fn: Callable[[Any], Any], partition: pd.Series) -> pd.Series:
+    return partition.map(fn)
+
+
+def _apply_to_rows(fn: Callable[[pd.Series], Any], partition: pd.DataFrame) -> pd.Series:
+    return partition.apply(fn, axis=1) if len(partition) else pd.Series(index=partition.index, dtype=object)
+
+
+def _map_batches(fn: Callable[[Any], Any], batch_size: int, partition: Any) -> Any:
+    starts = range(0, len(partition), batch_size)
+    return pd.concat([fn(partition.iloc[at : at + batch_size].copy()) for at in starts]) if starts else partition
+
+
+def _reduce_partition(fn: Callable[[pd.Series], Any], partition: pd.Series) -> list[Any]:
+    return [fn(partition)] if len(partition) else []
+
+
+def _reduce_partials(fn: Callable[[pd.Series], Any], *partials: list[Any]) -> Any:
+    return fn(pd.Series(list(itertools.chain(*partials))))

@@ -1,0 +1,159 @@
+"""Dask: the pipeline's tasks are a Dask graph, and frames are Dask DataFrames."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from feedline import _ray
+from feedline._extras import require
+from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
+from feedline.engine._schedulers import Cluster, OnRay, Scheduler, Threads, delayed
+from feedline.engine._tasks import Handle
+
+# Otherwise Dask turns every column of objects, lists and bytes included, into text.
+_OBJECTS_STAY = {"dataframe.convert-string": False}
+
+
+@register_engine("dask")
+class DaskEngine(DataFrameEngine):
+    """Dask on Ray; with `use_ray=False` on threads; with `address` on that `distributed` scheduler or client."""
+
+    def __init__(
+        self,
+        parallelism: int | None = None,
+        persist: bool = True,
+        _use_ray: bool = True,
+        *,
+        use_ray: bool | None = None,
+        address: Any = None,
+    ) -> None:
+        super().__init__(parallelism)
+        self._persist = persist
+        self._started: contextlib.ExitStack | None = None
+        self.run_on(address=address, use_ray=_use_ray if use_ray is None else use_ray)
+
+    def run_on(self, *, address: Any = None, use_ray: bool = False) -> None:
+        """Choose the scheduler, before the engine is started."""
+        self.address = address
+        self.use_ray = use_ray and address is None
+        self.in_process = address is None and not use_ray
+        self._scheduler: Scheduler
+        if address is not None:
+            self._scheduler = Cluster(address)
+        else:
+            self._scheduler = OnRay(self._ray_tasks) if use_ray else Threads(lambda: self.parallelism)
+
+    def start(self) -> None:
+        """Make this engine Dask's default until `stop`, so that the user's own `compute()` runs on it too."""
+        if self._started is None:
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(self._as_default())
+                self._started = stack.pop_all()
+
+    def stop(self) -> None:
+        if self._started is not None:
+            self._started.close()
+            self._started = None
+        self._scheduler.close()
+        self._ray_tasks.close()
+
+    @property
+    def cpus(self) -> int:
+        return self._scheduler.cpus
+
+    def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle:
+        return delayed(fn, *inputs)
+
+    def gather(self, handles: Sequence[Handle], on_done: Callable[[int], None] | None = None) -> list[Any]:
+        return self._scheduler.gather(handles, on_done)
+
+    def keep(self, handles: Sequence[Handle]) -> list[Handle]:
+        return self._scheduler.keep(handles)
+
+    @property
+    def df_lib(self) -> Any:
+        return require("dask.dataframe", "dask")
+
+    @property
+    def array_lib(self) -> Any:
+        return require("dask.array", "dask")
+
+    def from_pandas(self, df: pd.DataFrame | pd.Series) -> Frame:
+        with require("dask", "dask").config.set(_OBJECTS_STAY):
+            # Left to itself Dask sorts by the index. A sorted one it may use, to align columns without a shuffle.
+            return self.df_lib.from_pandas(df, npartitions=self.parallelism, sort=df.index.is_monotonic_increasing)
+
+    def compute(self, data: Any) -> Any:
+        if not require("dask", "dask").is_dask_collection(data):
+            return data
+        with self._as_default(), _ray.unwrapping():
+            return data.compute()
+
+    def partitions(self, df: Frame) -> list[Handle]:
+        with self._as_default():
+            return list((self.from_pandas(df) if is_pandas(df) else df).to_delayed())
+
+    def from_partitions(self, handles: Sequence[Handle], divisions: Any = None) -> Frame:
+        handles = self.keep(handles)
+        outlines = self.gather([self.submit(_outline, handle) for handle in handles])
+        # A function that gets no rows often cannot give the right columns, so empty partitions follow the others.
+        meta = next((empty for rows, empty in outlines if rows), outlines[0][1])
+        handles = [h if rows else self.submit(meta.copy) for h, (rows, _) in zip(handles, outlines, strict=True)]
+        with require("dask", "dask").config.set(_OBJECTS_STAY):
+            return self.df_lib.from_delayed(handles, meta=meta, divisions=divisions, verify_meta=False)
+
+    def parallelize(self, data: Frame) -> Frame:
+        return self.from_pandas(data) if is_pandas(data) else data.repartition(npartitions=self.parallelism)
+
+    def persist(self, data: Frame) -> Frame:
+        if not self._persist or not isinstance(data, self.df_lib.DataFrame | self.df_lib.Series):
+            return data
+        return self._from_partitions_like(data, lambda handle: handle)
+
+    def reset_index(self, df: Frame) -> Frame:
+        handles, edges = self.measured_partitions(df)
+        spans = [
+            (h, start) for h, (start, stop) in zip(handles, itertools.pairwise(edges), strict=True) if stop > start
+        ]
+        divisions = (*(start for _, start in spans), edges[-1] - 1) if spans else None
+        numbered = [self.submit(partial(_numbered, start), handle) for handle, start in spans or [(handles[0], 0)]]
+        return self.from_partitions(numbered, divisions)
+
+    def map_partitions(self, series: Frame, map_fn: Callable[[Any], Any], meta: Any = None) -> Frame:
+        series = self.from_pandas(series) if is_pandas(series) else series
+        if meta is None:
+            # Dask would find the result's type by calling `map_fn` on made-up rows.
+            return self._from_partitions_like(series, partial(self.submit, map_fn))
+        with self._as_default():
+            return series.map_partitions(map_fn, meta=meta)
+
+    def _from_partitions_like(self, df: Frame, task: Callable[[Handle], Handle]) -> Frame:
+        with self._as_default():
+            df = df.optimize()  # this may join partitions, so the divisions are read after it
+            handles = [task(handle) for handle in df.to_delayed(optimize_graph=False)]
+        return self.from_partitions(handles, df.divisions if df.known_divisions else None)
+
+    def _to_ray_objects(self, handles: Sequence[Handle]) -> list[Any]:
+        scheduler = self._scheduler
+        return scheduler.objects(handles) if isinstance(scheduler, OnRay) else super()._to_ray_objects(handles)
+
+    def _from_ray_objects(self, objects: Sequence[Any]) -> list[Handle]:
+        scheduler = self._scheduler
+        return scheduler.handles(objects) if isinstance(scheduler, OnRay) else super()._from_ray_objects(objects)
+
+    @contextlib.contextmanager
+    def _as_default(self) -> Iterator[None]:
+        with require("dask", "dask").config.set(_OBJECTS_STAY), self._scheduler.as_default():
+            yield
+
+
+def _outline(partition: Any) -> tuple[int, Any]:
+    return len(partition), partition.iloc[:0].copy()
+
+
+def _numbered(start: int, partition: Any) -> Any:
+    return partition.set_axis(pd.RangeIndex(start, start + len(partition)))

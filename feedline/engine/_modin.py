@@ -1,0 +1,111 @@
+"""Modin on Ray: a frame's row partitions are Ray objects, and the pipeline's tasks run beside them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from feedline import _ray
+from feedline._extras import require
+from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
+from feedline.engine._rows import cut
+from feedline.engine._tasks import Handle, local_cpus
+
+
+@register_engine("modin")
+class ModinEngine(DataFrameEngine):
+    def start(self) -> None:
+        require("modin", "modin")
+        # Connected first, or Modin starts a Ray of its own that listens on every interface.
+        self._ray_tasks.connect()
+        require("modin.config", "modin").Engine.put("Ray")
+
+    def stop(self) -> None:
+        self._ray_tasks.close()
+
+    @property
+    def cpus(self) -> int:
+        return self._ray_tasks.parallelism if _ray.is_connected() else local_cpus()
+
+    def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle:
+        return self._ray_tasks.submit(fn, *inputs)
+
+    def gather(self, handles: Sequence[Handle], on_done: Callable[[int], None] | None = None) -> list[Any]:
+        return self._ray_tasks.gather(handles, on_done)
+
+    @property
+    def df_lib(self) -> Any:
+        self.start()
+        return require("modin.pandas", "modin")
+
+    def from_pandas(self, df: pd.DataFrame | pd.Series) -> Frame:
+        put = self._ray_tasks.connect().put
+        ranges = cut(0, len(df), -(-len(df) // self.parallelism)) if len(df) else [(0, 0)]
+        return self.from_partitions([put(df.iloc[start:stop]) for start, stop in ranges])
+
+    def compute(self, data: Any) -> Any:
+        return data.modin.to_pandas() if isinstance(data, self.df_lib.DataFrame | self.df_lib.Series) else data
+
+    def partitions(self, df: Frame) -> list[Handle]:
+        if is_pandas(df):
+            df = self.from_pandas(df)
+        if df.empty:  # Modin keeps no partitions for it
+            return [self._ray_tasks.connect().put(self.compute(df))]
+        if isinstance(df, self.df_lib.Series):
+            return [self.submit(partial(_as_series, df.name), handle) for handle in self.partitions(df.to_frame())]
+        grid = self._partition_api.unwrap_partitions(df)
+        return [self.submit(partial(_side_by_side, df.columns), *row) for row in grid]
+
+    def from_partitions(self, handles: Sequence[Handle]) -> Frame:
+        outlines = self.gather([self.submit(_outline, handle) for handle in handles])
+        full = [(handle, *outline) for handle, outline in zip(handles, outlines, strict=True) if len(outline[0])]
+        if not full:
+            empty = outlines[0][1]
+            return (self.df_lib.Series if isinstance(empty, pd.Series) else self.df_lib.DataFrame)(empty)
+        blocks, indexes, (empty, *_) = zip(*full, strict=True)
+        if isinstance(empty, pd.Series):
+            frame = self.from_partitions([self.submit(_as_frame, block) for block in blocks])
+            return frame.iloc[:, 0].rename(empty.name)
+        return self._partition_api.from_partitions(
+            list(blocks),
+            axis=0,
+            index=indexes[0].append(list(indexes[1:])),
+            columns=empty.columns,
+            row_lengths=[len(index) for index in indexes],
+            column_widths=[len(empty.columns)],
+        )
+
+    def df_like(self, df: Frame, proc_cols: Any) -> Frame:
+        columns = [
+            column.reindex(df.index) if not column.index.equals(df.index) else column for column in proc_cols.values()
+        ]
+        return self.df_lib.concat(columns, axis=1).set_axis(list(proc_cols), axis=1) if columns else df[[]]
+
+    @property
+    def _partition_api(self) -> Any:
+        self.start()
+        return require("modin.distributed.dataframe.pandas", "modin")
+
+    def _to_ray_objects(self, handles: Sequence[Handle]) -> list[Any]:
+        return list(handles)
+
+    def _from_ray_objects(self, objects: Sequence[Any]) -> list[Handle]:
+        return list(objects)
+
+
+def _outline(partition: Any) -> tuple[pd.Index, Any]:
+    """What Modin keeps on the driver: a partition's index and columns."""
+    return partition.index, partition.iloc[:0].copy()
+
+
+def _side_by_side(columns: pd.Index, *blocks: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat(blocks, axis=1).set_axis(columns, axis=1)
+
+
+def _as_series(name: Any, partition: pd.DataFrame) -> pd.Series:
+    return partition.iloc[:, 0].rename(name)
+
+
+def _as_frame(partition: pd.Series) -> pd.DataFrame:
+    return partition.to_frame("value")

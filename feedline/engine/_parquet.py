@@ -1,0 +1,61 @@
+"""An engine's frames to and from Parquet, each partition by its own task."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from feedline._storage import Location
+from feedline.engine._tasks import Handle, TaskRunner
+from feedline.errors import SourceNotFoundError
+
+
+def write_parquet(
+    engine: TaskRunner,
+    partitions: Sequence[Handle],
+    url: str,
+    storage_options: Mapping[str, Any] | None,
+    *,
+    index: bool,
+    folder: bool,
+) -> None:
+    target = Location.of(url, storage_options)
+    tables = engine.keep([engine.submit(partial(_table, index), partition) for partition in partitions])
+    # A partition of nothing but nulls does not know its columns' types, so all agree on a schema first.
+    schemas = engine.gather([engine.submit(_schema, table) for table in tables])
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    if not folder:
+        engine.gather([engine.submit(partial(_write, schema, target), *tables)])
+        return
+    with target.writing_parts(len(tables), ".parquet") as files:
+        engine.gather([engine.submit(partial(_write, schema, file), t) for file, t in zip(files, tables, strict=True)])
+
+
+def read_parquet(engine: TaskRunner, url: str, storage_options: Mapping[str, Any] | None) -> list[Handle]:
+    source = Location.of(url, storage_options)
+    if not source.exists():
+        raise SourceNotFoundError(f"There is no file or folder {source}.")
+    names = sorted(name for name in source.listing() if name.endswith(".parquet"))
+    files = [source / name for name in names] if source.fs.isdir(source.path) else [source]
+    return [engine.submit(partial(_read, file)) for file in files]
+
+
+def _table(index: bool, partition: pd.DataFrame) -> pa.Table:
+    return pa.Table.from_pandas(partition, preserve_index=index)
+
+
+def _schema(table: pa.Table) -> pa.Schema:
+    return table.schema
+
+
+def _write(schema: pa.Schema, file: Location, *tables: pa.Table) -> None:
+    with file.writing() as sink:
+        pq.write_table(pa.concat_tables(table.cast(schema) for table in tables), sink)
+
+
+def _read(file: Location) -> pd.DataFrame:
+    with file.open() as source:
+        return pq.read_table(source).to_pandas()

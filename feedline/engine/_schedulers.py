@@ -1,0 +1,185 @@
+"""The three places where a Dask graph can run: threads, a `distributed` cluster, and Ray."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, Protocol
+
+from feedline import _ray
+from feedline._extras import require
+from feedline.engine._base import identity
+from feedline.engine._ray_tasks import RayTasks
+from feedline.engine._tasks import Handle, local_cpus
+from feedline.errors import ClusterError
+
+OnDone = Callable[[int], None] | None
+_ANSWER_SECONDS = 10
+
+
+class Scheduler(Protocol):
+    @property
+    def cpus(self) -> int: ...
+
+    def as_default(self) -> contextlib.AbstractContextManager[Any]:
+        """Within this context, a plain `frame.compute()` runs here."""
+
+    def gather(self, handles: Sequence[Handle], on_done: OnDone) -> list[Any]: ...
+
+    def keep(self, handles: Sequence[Handle]) -> list[Handle]: ...
+
+    def close(self) -> None: ...
+
+
+class _Opaque:
+    """Hides a function's arguments from Dask, which would search and hash them."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.fn = fn
+
+
+def _call(opaque: _Opaque, *inputs: Any) -> Any:
+    return opaque.fn(*inputs)
+
+
+def delayed(fn: Callable[..., Any], *inputs: Any) -> Handle:
+    return require("dask", "dask").delayed(_call, pure=False, name="feedline")(_Opaque(fn), *inputs)
+
+
+class Threads:
+    def __init__(self, parallelism: Callable[[], int]) -> None:
+        self._parallelism = parallelism
+
+    @property
+    def cpus(self) -> int:
+        return local_cpus()
+
+    def as_default(self) -> contextlib.AbstractContextManager[Any]:
+        return require("dask", "dask").config.set(scheduler="threads")
+
+    def gather(self, handles: Sequence[Handle], on_done: OnDone) -> list[Any]:
+        positions = {handle.key: index for index, handle in enumerate(handles)}
+
+        def finished(key: Any, *_: Any) -> None:
+            if on_done and key in positions:
+                on_done(positions[key])
+
+        # A pool of our own, because leaving it waits for the tasks that a failure has left running.
+        with (
+            ThreadPoolExecutor(min(self._parallelism(), self.cpus), "feedline-dask") as pool,
+            require("dask.callbacks", "dask").Callback(posttask=finished),
+        ):
+            return list(require("dask", "dask").compute(*handles, scheduler="threads", pool=pool))
+
+    def keep(self, handles: Sequence[Handle]) -> list[Handle]:
+        return [delayed(partial(identity, result)) for result in self.gather(handles, None)]
+
+    def close(self) -> None:
+        pass
+
+
+class Cluster:
+    """A `distributed` scheduler, by its address or by a client that stays the user's."""
+
+    def __init__(self, address: Any) -> None:
+        self._address = address
+        self._client = None if isinstance(address, str) else address
+
+    @property
+    def client(self) -> Any:
+        if self._client is None:
+            connect = require("distributed", "dask").Client
+            try:
+                self._client = connect(self._address, set_as_default=False, timeout=_ANSWER_SECONDS)
+            except (OSError, ValueError) as error:
+                raise ClusterError(f"No Dask scheduler answers at {self._address}: {error}") from None
+        return self._client
+
+    @property
+    def cpus(self) -> int:
+        return max(1, sum(self.client.nthreads().values()))
+
+    def as_default(self) -> contextlib.AbstractContextManager[Any]:
+        return require("dask", "dask").config.set(scheduler=self.client)
+
+    def gather(self, handles: Sequence[Handle], on_done: OnDone) -> list[Any]:
+        futures = self.client.compute(list(handles))
+        positions = {future.key: index for index, future in enumerate(futures)}
+        try:
+            for future in require("distributed", "dask").as_completed(futures, loop=self.client.loop):
+                if future.status != "finished":
+                    future.result()
+                if on_done:
+                    on_done(positions[future.key])
+        except BaseException:
+            self.client.cancel(futures)
+            raise
+        return self.client.gather(futures)
+
+    def keep(self, handles: Sequence[Handle]) -> list[Handle]:
+        return self.client.persist(list(handles))
+
+    def close(self) -> None:
+        if isinstance(self._address, str) and self._client is not None:
+            self._client.close()
+            self._client = None
+
+
+class OnRay:
+    """Dask-on-Ray."""
+
+    def __init__(self, tasks: RayTasks) -> None:
+        self._tasks = tasks
+
+    @property
+    def cpus(self) -> int:
+        return self._tasks.parallelism if _ray.is_connected() else local_cpus()
+
+    @contextlib.contextmanager
+    def as_default(self) -> Iterator[None]:
+        self._tasks.connect()
+        dask, dask_on_ray = require("dask", "dask"), _import_dask_on_ray()
+        before = dask.persist, dask.base.DaskMethodsMixin.persist
+        dask_on_ray.patch_dask(dask_on_ray.ray_dask_persist, dask_on_ray.ray_dask_persist_mixin)
+        try:
+            # The default shuffle goes through one machine's disk.
+            with dask.config.set({"scheduler": dask_on_ray.ray_dask_get, "dataframe.shuffle.method": "tasks"}):
+                yield
+        finally:
+            dask_on_ray.patch_dask(*before)
+
+    def objects(self, handles: Sequence[Handle]) -> list[Any]:
+        """Start the tasks, and give Ray's references to their results."""
+        ray = self._tasks.connect()
+        with self.as_default():
+            results = require("dask", "dask").compute(*handles, ray_persist=True)
+        # Data that was in the graph itself comes back as it is.
+        return [result if isinstance(result, ray.ObjectRef) else ray.put(result) for result in results]
+
+    def handles(self, objects: Sequence[Any]) -> list[Handle]:
+        """Tasks that give these Ray objects, whichever scheduler the user runs them on."""
+        return [delayed(_fetch, reference) for reference in objects]
+
+    def gather(self, handles: Sequence[Handle], on_done: OnDone) -> list[Any]:
+        return self._tasks.gather(self.objects(handles), on_done)
+
+    def keep(self, handles: Sequence[Handle]) -> list[Handle]:
+        return self.handles(self.objects(handles))
+
+    def close(self) -> None:
+        pass
+
+
+def _fetch(value: Any) -> Any:
+    ray = require("ray", "ray")
+    return ray.get(value) if isinstance(value, ray.ObjectRef) else value
+
+
+def _import_dask_on_ray() -> Any:
+    """Importing it patches `dask.persist` for good, which is no concern of the user's other Dask code."""
+    first = "ray.util.dask" not in sys.modules
+    module = require("ray.util.dask", "ray")
+    if first:
+        module.patch_dask(module.dask_persist, module.dask_persist_mixin)
+    return module

@@ -1,0 +1,75 @@
+"""The contract between an engine and the pipeline: tasks, and a map, a tree reduce and a shuffle made of them."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any, TypeVar
+
+from feedline import _progress
+
+T = TypeVar("T")
+Handle = Any
+"""An engine's reference to a task's result, which stays on the workers until it is gathered."""
+
+_FAN_IN = 8
+
+
+def local_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class TaskRunner(ABC):
+    """Runs functions on workers. A task may run more than once, so it must be safe to repeat."""
+
+    @property
+    @abstractmethod
+    def parallelism(self) -> int:
+        """Into how many partitions work is divided."""
+
+    @abstractmethod
+    def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle:
+        """A task that calls `fn` with the results of other tasks. It may start now, or when it is gathered."""
+
+    @abstractmethod
+    def gather(self, handles: Sequence[Handle], on_done: Callable[[int], None] | None = None) -> list[Any]:
+        """The tasks' results, in order. `on_done` hears each one's index as it finishes.
+
+        The first failure stops the others, and is raised once none of them is running.
+        """
+
+    def keep(self, handles: Sequence[Handle]) -> list[Handle]:
+        """Handles to the same results that can be used again without running the tasks again."""
+        return list(handles)
+
+    def map(self, fn: Callable[[Any], T], items: Sequence[Any], *, stage: str | None = None) -> list[T]:
+        """`fn` of each item, in order. `stage` names the work in progress reports."""
+        return self.run([self.submit(partial(fn, item)) for item in items], stage=stage)
+
+    def run(self, handles: Sequence[Handle], *, stage: str | None, rows: Sequence[int] | None = None) -> list[Any]:
+        """`gather`, reporting progress in each task's `rows`, or else in partitions."""
+        if stage is None:
+            return self.gather(handles)
+        sizes = [1] * len(handles) if rows is None else rows
+        with _progress.stage(stage, sum(sizes), "partitions" if rows is None else "rows") as progress:
+            return self.gather(handles, lambda index: progress.advance(sizes[index]))
+
+    def reduce(self, handles: Iterable[Handle], merge: Callable[[list[Any]], Any]) -> Handle:
+        """A task for the `merge` of these tasks' results, taken a few neighbours at a time."""
+        level = list(handles)
+        while True:
+            level = [
+                self.submit(partial(_merge, merge), *level[start : start + _FAN_IN])
+                for start in range(0, len(level), _FAN_IN)
+            ]
+            if len(level) == 1:
+                return level[0]
+
+    def shuffle(self, handles: Sequence[Handle], keys: int, merge: Callable[[list[Any]], Any]) -> list[Handle]:
+        """Each task gives a list of `keys` values. For each key, a task for the `merge` of all its values."""
+        return [self.reduce((self.submit(itemgetter(key), each) for each in handles), merge) for key in range(keys)]
+
+
+def _merge(merge: Callable[[list[Any]], Any], *parts: Any) -> Any:
+    return merge(list(parts))

@@ -1,0 +1,137 @@
+"""One part of the prepared data, and the ways to read it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline._extras import require
+from feedline._hashing import json_digest
+from feedline.cache._layout import Tensors
+from feedline.cache._reading import StoredRows
+from feedline.errors import ConfigError
+from feedline.loader._batcher import Batcher
+from feedline.loader._order import EpochOrder, share_sizes
+from feedline.loader._stream import stream
+from feedline.preprocessing import Preprocessor
+from feedline.preprocessing._encoding import tensor_column
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Rows in the cache. The object is small, and can be sent to any worker that can reach the cache."""
+
+    name: str
+    preprocessor: Preprocessor
+    _stored: StoredRows
+    trainer_defaults: Mapping[str, Any] = field(default_factory=dict)
+    """The config's `trainer` section."""
+
+    def __len__(self) -> int:
+        return self._stored.part.rows
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name}: {len(self):,} rows, {len(self.preprocessor.features)} features>"
+
+    @property
+    def digest(self) -> str:
+        """Of the fitted statistics and this part's tensors."""
+        return json_digest([self.preprocessor._digest, self._stored.part.checksum])
+
+    def steps(self, batch_size: int) -> int:
+        """How many global batches an epoch has."""
+        _check_whole("batch_size", batch_size, least=1)
+        return -(-len(self) // batch_size)
+
+    def batches(
+        self,
+        batch_size: int,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        epoch: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+        start_step: int = 0,
+    ) -> Generator[Tensors, None, None]:
+        """This rank's share of each global batch. Shares differ by one row at most, and may be empty.
+
+        Step k holds the same rows for any `world_size`. Without `shuffle`, rows come in source order.
+        """
+        _check_whole("start_step", start_step, least=0)
+        steps = range(start_step, self.steps(batch_size))
+        return self._stream(steps, batch_size, (seed, epoch) if shuffle else None, rank, world_size)
+
+    def scan(self, batch_size: int, rank: int = 0, world_size: int = 1) -> Generator[Tensors, None, None]:
+        """This rank's own run of whole batches, in source order. For evaluation: ranks' steps are not equal."""
+        _check_rank(rank, world_size)
+        counts = share_sizes(self.steps(batch_size), world_size)
+        first = int(counts[:rank].sum())
+        return self._stream(range(first, first + int(counts[rank])), batch_size, None, 0, 1)
+
+    def to_arrow(self) -> pa.Table:
+        """All the rows in source order: a column for each feature, and `__row__`, the position in the source."""
+        empty = {name: np.empty((0, *spec.shape), spec.dtype) for name, spec in self._stored.layout.delivered.items()}
+        batches = list(self.scan(max(1, self._stored.layout.span_rows))) or [empty]
+        return pa.table({name: tensor_column(np.concatenate([batch[name] for batch in batches])) for name in empty})
+
+    def to_torch(self, batch_size: int, **options: Any) -> Any:
+        """`batches` as an `IterableDataset` of tensors, with `set_epoch` and `state_dict`.
+
+        Give a `DataLoader` `batch_size=None`. Rank and world size default to those of `torch.distributed`.
+        """
+        require("torch", "torch")
+        from feedline.loader._torch import TorchBatches
+
+        return TorchBatches(self, batch_size, **options)
+
+    def to_tf(self, batch_size: int, **options: Any) -> Any:
+        """`batches` as a `tf.data.Dataset` of dicts. It is already sharded, so TensorFlow is told not to."""
+        tf = require("tensorflow", "tensorflow")
+        self.batches(batch_size, **options)  # a wrong argument is reported now, not from inside TensorFlow
+        specs = self._stored.layout.delivered
+        signature = {name: tf.TensorSpec((None, *spec.shape), spec.dtype) for name, spec in specs.items()}
+        settings = tf.data.Options()
+        settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        steps = max(0, self.steps(batch_size) - options.get("start_step", 0))
+        dataset = tf.data.Dataset.from_generator(
+            lambda: self.batches(batch_size, **options), output_signature=signature
+        )
+        return dataset.apply(tf.data.experimental.assert_cardinality(steps)).with_options(settings)
+
+    @contextlib.contextmanager
+    def initialize_batcher(self, batch_size: int = 128, **options: Any) -> Iterator[Batcher]:
+        """`batches` with Ludwig's interface, which also spells `shuffle` and `seed` its own way."""
+        aliases = {"should_shuffle": "shuffle", "random_seed": "seed"}
+        batcher = Batcher(self, batch_size, **{aliases.get(name, name): value for name, value in options.items()})
+        with contextlib.closing(batcher):
+            yield batcher
+
+    def _stream(
+        self, steps: range, batch_size: int, seed_and_epoch: tuple[int, int] | None, rank: int, world_size: int
+    ) -> Generator[Tensors, None, None]:
+        _check_rank(rank, world_size)
+        stored = self._stored
+        if seed_and_epoch is None:
+            order = EpochOrder.unshuffled(stored.group_rows)
+        else:
+            order = EpochOrder.shuffled(stored.group_rows, stored.part.lanes, stored.part.window, *seed_and_epoch)
+        return stream(stored, self.preprocessor.features, order, steps, batch_size, rank, world_size)
+
+
+def _check_whole(name: str, value: Any, *, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ConfigError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+
+
+def _check_rank(rank: int, world_size: int) -> None:
+    _check_whole("world_size", world_size, least=1)
+    _check_whole("rank", rank, least=0)
+    if rank >= world_size:
+        raise ConfigError(f"`rank` must be below `world_size` ({world_size}), but is {rank}.")

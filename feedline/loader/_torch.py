@@ -1,0 +1,74 @@
+"""The loader as a torch `IterableDataset`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import torch
+
+if TYPE_CHECKING:
+    from feedline.loader._dataset import Dataset
+
+
+class TorchBatches(torch.utils.data.IterableDataset):
+    def __init__(
+        self,
+        dataset: Dataset,
+        batch_size: int,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        epoch: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        start_step: int = 0,
+    ) -> None:
+        launched_rank, launched_size = _launched()
+        self._rank = launched_rank if rank is None else rank
+        self._world_size = launched_size if world_size is None else world_size
+        dataset.batches(batch_size, rank=self._rank, world_size=self._world_size, start_step=start_step)  # checks them
+        self._dataset = dataset
+        self._batch_size = batch_size
+        self._shuffle = shuffle
+        self._seed = seed
+        # In shared memory, so that a DataLoader's persistent workers see `set_epoch`.
+        self._start = torch.tensor([epoch, start_step]).share_memory_()
+        self._step = start_step
+
+    def __len__(self) -> int:
+        return max(0, self._dataset.steps(self._batch_size) - int(self._start[1]))
+
+    def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
+        epoch, start_step = self._start.tolist()
+        steps = range(start_step, self._dataset.steps(self._batch_size))
+        if worker := torch.utils.data.get_worker_info():
+            steps = steps[worker.id :: worker.num_workers]  # a DataLoader asks its workers in turn
+        order = (self._seed, epoch) if self._shuffle else None
+        batches = self._dataset._stream(steps, self._batch_size, order, self._rank, self._world_size)
+        for step, batch in zip(steps, batches, strict=True):
+            self._step = step + 1
+            # A view would take its whole run of batches along to the DataLoader's process.
+            yield {name: torch.from_numpy(array.copy() if worker else array) for name, array in batch.items()}
+        if not worker:
+            self._start[1] = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next iteration's order. A resumed epoch keeps its place."""
+        if epoch != int(self._start[0]):
+            self.load_state_dict({"epoch": epoch, "step": 0})
+
+    def state_dict(self) -> dict[str, int]:
+        """The next batch's place. It holds for any number of ranks, but sees only batches made in this process."""
+        return {"epoch": int(self._start[0]), "step": self._step}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        self._start.copy_(torch.tensor([state["epoch"], state["step"]]))
+        self._step = state["step"]
+
+
+def _launched() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))

@@ -1,0 +1,140 @@
+"""The config: which columns become which features, and how the rows are read and split."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, Self
+
+import pydantic
+import yaml
+
+from feedline._messages import listed
+from feedline._options import Options
+from feedline._storage import Location
+from feedline.errors import ConfigError
+from feedline.preprocessing._ludwig import without_model_keys
+from feedline.preprocessing.features import Feature
+from feedline.preprocessing.features._base import FEATURES
+from feedline.sources import SourceOptions
+from feedline.split import Splitter, get_splitter
+
+_RESERVED_NAMES = ("__row__", "__key__", "__keep__")
+
+
+class FeatureConfig(Options):
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
+
+    name: str
+    type: str | None = pydantic.Field(None, description="Inferred from the column if left out.")
+    column: str | None = pydantic.Field(None, description="The source's column, if it is not `name`.")
+    preprocessing: dict[str, Any] = pydantic.Field({}, description="The options of this feature's type.")
+
+    @property
+    def source_column(self) -> str:
+        return self.name if self.column is None else self.column
+
+
+class TypeDefaults(Options):
+    preprocessing: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+class PreprocessingConfig(Options):
+    split: dict[str, Any] = pydantic.Field({"type": "random"}, description="A splitter's `type`, and its options.")
+    sample_ratio: float = pydantic.Field(1.0, gt=0, le=1, description="The share of the rows to use.")
+    sample_size: pydantic.PositiveInt | None = pydantic.Field(None, description="How many rows to use.")
+    oversample_minority: float | None = pydantic.Field(None, gt=0, le=1, description="Rare / common, by repeating.")
+    undersample_majority: float | None = pydantic.Field(None, gt=0, le=1, description="Rare / common, by leaving out.")
+
+    @pydantic.model_validator(mode="after")
+    def _one_of_each(self) -> Self:
+        if self.sample_size and self.sample_ratio < 1:
+            raise ValueError("give `sample_ratio` or `sample_size`, not both.")
+        if self.oversample_minority and self.undersample_majority:
+            raise ValueError("give `oversample_minority` or `undersample_majority`, not both.")
+        return self
+
+    def splitter(self) -> Splitter:
+        return get_splitter(**self.split)
+
+
+class Config(Options):
+    """A checked config. Make one with `Config.load`, or with `feedline.infer_config`."""
+
+    input_features: list[FeatureConfig] | None = pydantic.Field(None, description="Every other column if left out.")
+    output_features: list[FeatureConfig] = []  # noqa: RUF012
+    preprocessing: PreprocessingConfig = PreprocessingConfig()
+    defaults: dict[str, TypeDefaults] = pydantic.Field({}, description="Options for every feature of a type.")
+    source: SourceOptions = SourceOptions()
+    trainer: dict[str, Any] = pydantic.Field({}, description="Any `create_trainer` argument that is plain data.")
+    backend: dict[str, Any] | str | None = pydantic.Field(None, description="What `initialize_backend` takes.")
+
+    @classmethod
+    def load(cls, config: Config | Mapping[str, Any] | str | os.PathLike[str], storage_options: Any = None) -> Config:
+        """From a dict, or from a YAML or JSON file. Every mistake that needs no data is found here."""
+        if isinstance(config, str | os.PathLike):
+            config = _read_yaml(Location.of(config, storage_options))
+        if not isinstance(config, Config | Mapping):
+            raise ConfigError(f"A config is a dict, a YAML file's path or a Config, not a {type(config).__name__}.")
+        loaded = config if isinstance(config, Config) else cls.parse(without_model_keys(config), "config")
+        loaded._check()
+        return loaded
+
+    def to_dict(self) -> dict[str, Any]:
+        """The settings that were given, as plain data that `load` takes back."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=False)
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.to_dict(), sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+
+    def _repr_markdown_(self) -> str:
+        return "\n".join(f"    {line}" for line in self.to_yaml().splitlines())
+
+    def _build(self, feature: FeatureConfig) -> Feature:
+        """The unfitted feature, once its type is known."""
+        assert feature.type is not None
+        cls = FEATURES[feature.type]
+        options = dict(self.defaults.get(feature.type, TypeDefaults()).preprocessing)
+        if any(feature is output for output in self.output_features):
+            options.pop("missing_value_strategy", None)  # a label is filled only where its own entry asks for that
+            options = {"missing_value_strategy": "drop_row"} | options
+        where = f"Feature {feature.name!r}: preprocessing"
+        parsed = cls.Options.parse(options | feature.preprocessing, where)
+        return cls(feature.name, feature.source_column, feature.type, parsed)
+
+    def _check(self) -> None:
+        features = [*(self.input_features or []), *self.output_features]
+        if self.input_features == [] and not self.output_features:
+            raise ConfigError("The config has no features. Leave `input_features` out to have them inferred.")
+        if repeated := [name for name, count in Counter(feature.name for feature in features).items() if count > 1]:
+            raise ConfigError(f"More than one feature is named {listed(repeated)}. Rename one, and set its `column`.")
+        for name, defaults in self.defaults.items():
+            FEATURES[name].Options.parse(defaults.preprocessing, f"config.defaults.{name}.preprocessing")
+        for feature in features:
+            if feature.name in _RESERVED_NAMES:
+                raise ConfigError(f"{feature.name!r} is reserved. Give the feature another name, and set its `column`.")
+            if feature.type is not None:
+                self._build(feature)
+        balanced = self.preprocessing.oversample_minority or self.preprocessing.undersample_majority
+        if balanced and [feature.type or "binary" for feature in self.output_features] != ["binary"]:
+            raise ConfigError("`oversample_minority` and `undersample_majority` need exactly one output, a binary one.")
+        self.preprocessing.splitter().validate(self)
+
+
+def build_features(config: Config) -> tuple[tuple[Feature, ...], tuple[Feature, ...]]:
+    """The unfitted inputs and outputs of a config whose types are all known."""
+    return tuple(map(config._build, config.input_features or [])), tuple(map(config._build, config.output_features))
+
+
+def _read_yaml(file: Location) -> Mapping[str, Any]:
+    try:
+        with file.open() as stream:
+            content = yaml.safe_load(stream)
+    except FileNotFoundError:
+        raise ConfigError(f"There is no config file {file}.") from None
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{file} is not valid YAML: {error}") from None
+    if not isinstance(content, Mapping):
+        raise ConfigError(f"{file} must hold a mapping, with keys such as `output_features`.")
+    return content

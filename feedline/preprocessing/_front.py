@@ -1,0 +1,55 @@
+"""Looking at a source without preparing it."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.engine import PandasEngine
+from feedline.engine._frames import open_source
+from feedline.preprocessing._config import Config
+from feedline.preprocessing._inference import resolve
+from feedline.sources import SourceOptions
+
+logger = logging.getLogger("feedline")
+
+
+def read(source: Any, *, storage_options: Mapping[str, Any] | None = None, **source_options: Any) -> pa.Table:
+    """The source as the Arrow table that preprocessing sees. Delimited text comes as text."""
+    engine = PandasEngine()
+    try:
+        opened = open_source(source, engine, SourceOptions.parse(source_options, "source"), storage_options)
+        table = opened.read(engine)
+    finally:
+        engine.stop()
+    for note in opened.notes:
+        logger.info("%s", note)
+    return table
+
+
+def infer_config(
+    source: Any,
+    target: str | Sequence[str] | None = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+    **source_options: Any,
+) -> Config:
+    """A config that predicts `target` from every other useful column."""
+    config = config_for(target, source_options)
+    engine = PandasEngine()
+    try:
+        opened = open_source(source, engine, config.source, storage_options)
+        resolved, notes = resolve(config, opened, engine)
+    finally:
+        engine.stop()
+    for note in (*opened.notes, *notes):
+        logger.info("%s", note)
+    return resolved
+
+
+def config_for(target: str | Sequence[str] | None, source_options: Mapping[str, Any]) -> Config:
+    """The config that says no more than what to predict."""
+    targets = [] if target is None else target if isinstance(target, list | tuple) else [target]
+    source = {"source": source_options} if source_options else {}
+    return Config.load({"output_features": [{"name": name} for name in targets], **source})

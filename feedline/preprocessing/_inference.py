@@ -1,0 +1,252 @@
+"""Chooses a type for each column that the config does not describe."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline._extras import installed
+from feedline.errors import ConfigError, DataError
+from feedline.preprocessing._config import Config, FeatureConfig
+from feedline.preprocessing.features._binary import is_truth, meanings
+from feedline.sources import Chunk, Source, Workers, as_text, looks_like
+from feedline.sources._values import MARKERS, contiguous, is_text, matches
+
+VERSION = 1
+"""Part of the cache's key: raise it when the same table would get other types."""
+
+_SAMPLE_ROWS = 10_000
+_FEW_VALUES = 32
+_MOST_NUMERIC_CLASSES = 10
+_ID_NAME = re.compile(r"(?i:^|.*[\W_])(?i:id|uuid|guid|key|index|idx|rownum|rownames?)$|.*[a-z]I[dD]$|(?i:id[\W_].*)")
+_MEDIA = {"image": r"(?i).*\.(png|jpe?g|bmp|gif|tiff?|webp)", "audio": r"(?i).*\.(wav|flac|ogg|mp3|aiff?)"}
+_MAGIC = {"image": (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"BM"), "audio": (b"RIFF", b"fLaC", b"OggS")}
+
+
+@dataclass(frozen=True)
+class _Profile:
+    """What must be known of a whole column: its top may be all one class, or all numbers."""
+
+    missing: int
+    values: frozenset[str] | None
+    """The distinct values, if there are few."""
+    kinds: frozenset[str]
+
+    @classmethod
+    def of(cls, column: pa.Array) -> Self:
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        if column.null_count == len(column):
+            return cls(len(column), frozenset(), frozenset())
+        if pa.types.is_nested(kind) or (_is_bytes(kind) and _media_in_bytes(column)):
+            return cls(column.null_count, None, frozenset(["nested"]))
+        distinct = column.unique().drop_null()
+        distinct = distinct.dictionary_decode() if pa.types.is_dictionary(distinct.type) else distinct
+        few = frozenset(as_text(distinct).drop_null().to_pylist()) if len(distinct) <= 2 * _FEW_VALUES else None
+        return cls(column.null_count, few, frozenset(filter(None, [_kind_of(distinct)])))
+
+    @classmethod
+    def merge(cls, parts: Sequence[Self]) -> Self:
+        values = [part.values for part in parts if part.values is not None]
+        few = frozenset().union(*values)
+        return cls(
+            sum(part.missing for part in parts),
+            few if len(values) == len(parts) and len(few) <= _FEW_VALUES else None,
+            frozenset().union(*(part.kinds for part in parts)),
+        )
+
+
+def _kind_of(distinct: pa.Array) -> str | None:
+    kind = distinct.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return "number"
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return "date"
+    text = as_text(distinct).drop_null()
+    if len(text) <= len(MARKERS) * 4 and {value.strip().lower() for value in text.to_pylist()} <= MARKERS:
+        return None
+    found = looks_like(text) or "text"
+    # Postcodes and account numbers are labels, and their leading zeros show it.
+    return "text" if found == "number" and _has_leading_zeros(text) else found
+
+
+def resolve(config: Config, source: Source, workers: Workers) -> tuple[Config, list[str]]:
+    """The config with every feature listed and typed, and notes on what was left out."""
+    given = [*(config.input_features or []), *config.output_features]
+    claimed = {source.match(feature.source_column) for feature in given}
+    splitter = config.preprocessing.splitter()
+    if splitter.drops_columns:
+        claimed |= {
+            column for column in source.columns if column.strip().casefold() in _folded(splitter.required_columns)
+        }
+    others = [] if config.input_features is not None else [name for name in source.columns if name not in claimed]
+    columns = [*others, *(source.match(feature.source_column) for feature in given if feature.type is None)]
+    if not columns:
+        if config.input_features is None:
+            raise ConfigError(f"{source.name} has no columns besides the outputs, so there is nothing to learn from.")
+        return config, []
+
+    inference = _Inference(source, workers, list(dict.fromkeys(columns)), config)
+    inputs = [inference.complete(feature, output=False) for feature in config.input_features or []]
+    inputs += [feature for name in others if (feature := inference.input_for(name))]
+    outputs = [inference.complete(feature, output=True) for feature in config.output_features]
+    if not inputs:
+        raise ConfigError(f"No column of {source.name} can be an input. " + " ".join(inference.notes))
+    return Config.load(
+        config.model_copy(update={"input_features": inputs, "output_features": outputs})
+    ), inference.notes
+
+
+def _folded(names: Sequence[str]) -> set[str]:
+    return {name.strip().casefold() for name in names}
+
+
+def _profile_chunks(chunks: Iterator[Chunk]) -> list[dict[str, _Profile]]:
+    return [
+        {name: _Profile.of(contiguous(chunk.table[name])) for name in chunk.table.column_names}
+        for chunk in chunks
+        if chunk.table.num_rows
+    ]
+
+
+class _Inference:
+    def __init__(self, source: Source, workers: Workers, columns: list[str], config: Config) -> None:
+        found = [each for part in source.map(_profile_chunks, workers, columns, stage="Inspecting") for each in part]
+        if not found:
+            raise DataError(f"{source.name} has no rows.")
+        self._profiles = {name: _Profile.merge([each[name] for each in found]) for name in columns}
+        self._head = source.head(_SAMPLE_ROWS)
+        self._source = source
+        self._defaults = config.defaults
+        self.notes: list[str] = []
+
+    def complete(self, feature: FeatureConfig, *, output: bool) -> FeatureConfig:
+        if feature.type is not None:
+            return feature
+        column = self._source.match(feature.source_column)
+        kind = self._output_type(column) if output else self._input_type(column)
+        return feature.model_copy(update={"type": kind})
+
+    def input_for(self, column: str) -> FeatureConfig | None:
+        kind = self._input_type(column)
+        if reason := self._reason_to_leave_out(column, kind):
+            self.notes.append(f"Column {column!r} is left out: {reason}.")
+            return None
+        settings: dict[str, Any] = {"name": column, "type": kind}
+        chosen = kind in self._defaults and "missing_value_strategy" in self._defaults[kind].preprocessing
+        if kind == "number" and not chosen:
+            settings["preprocessing"] = {"missing_value_strategy": "fill_with_mean"}
+        return FeatureConfig(**settings)
+
+    def _sample(self, column: str) -> pa.Array:
+        return contiguous(self._head[column]).drop_null()
+
+    def _output_type(self, column: str) -> str:
+        profile = self._profiles[column]
+        numeric = profile.kinds == {"number"}
+        labels = [value for value in profile.values or () if not (numeric and value.strip().lower() in MARKERS)]
+        if profile.values is not None and not labels:
+            raise DataError(f"The target {column!r} has no values in {self._source.name}.")
+        clean = profile.values is not None and len(labels) == len(profile.values)
+        if clean and len(meanings(labels)) <= 2:
+            return "binary"
+        if not numeric:
+            self._note_stray_text(column)
+            return "category"
+        whole = all(re.fullmatch(r"-?\d+(\.0)?", label) for label in labels)
+        if clean and whole and len(labels) <= min(_MOST_NUMERIC_CLASSES, len(self._head) // 5):
+            self.notes.append(f"The target {column!r} has {len(labels)} whole values, so they are taken as classes.")
+            return "category"
+        return "number"
+
+    def _input_type(self, column: str) -> str:
+        profile, sample = self._profiles[column], self._sample(column)
+        if "nested" in profile.kinds:
+            return _nested_type(sample)
+        if profile.values and all(map(is_truth, profile.values)) and len(meanings(profile.values)) == 2:
+            return "binary"
+        if profile.kinds in ({"number"}, {"date"}):
+            return next(iter(profile.kinds))
+        self._note_stray_text(column)
+        text = as_text(sample).cast(pa.string()).drop_null()
+        if not len(text):
+            return "category"
+        for kind, pattern in _MEDIA.items():
+            if matches(text, pattern).all():
+                return kind
+        if matches(text, r"\[[-+.,\seE\d]*\]").all():
+            return _list_type(pc.count_substring(text, ","))
+        words = pc.mean(pc.count_substring(pc.utf8_trim_whitespace(text), " ")).as_py() + 1
+        return "text" if words >= 3 and profile.values is None and len(text.unique()) > len(text) / 2 else "category"
+
+    def _note_stray_text(self, column: str) -> None:
+        """A column that is nearly all numbers is more likely a column of numbers with a typo than one of labels."""
+        sample = self._sample(column)
+        if self._profiles[column].values is not None or not is_text(sample.type) or _has_leading_zeros(sample):
+            return
+        if looks_like(sample, share=0.95) == "number":
+            self.notes.append(
+                f"Column {column!r} is mostly numbers, but not all, so it is not read as a number. "
+                "Declare it as one to be shown the line that is not."
+            )
+
+    def _reason_to_leave_out(self, column: str, kind: str) -> str | None:
+        profile = self._profiles[column]
+        if profile.values is not None and len(profile.values) <= 1 and not (profile.values and profile.missing):
+            return "it is constant" if profile.values else "it is empty"
+        if kind == "other":
+            return "no feature type fits its values"
+        if kind in ("image", "audio") and not installed("PIL" if kind == "image" else "soundfile"):
+            return f"it holds {kind} files, which need the extra feedline[{kind}]"
+        if kind in ("number", "category") and self._is_id(column, kind):
+            return "it looks like an id"
+        return None
+
+    def _is_id(self, column: str, kind: str) -> bool:
+        text = as_text(self._sample(column)).cast(pa.string()).drop_null()
+        named = bool(_ID_NAME.fullmatch(column))
+        if len(text) < (2 if named else 20) or len(text.unique()) < len(text) * (0.95 if kind == "category" else 1):
+            return False
+        if kind == "category":
+            return True
+        if not matches(text, r"-?\d{1,18}").all():
+            return named and matches(text, r"\d+").all()
+        numbers = text.cast(pa.int64()).to_numpy()
+        return named or (numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all()))
+
+
+def _has_leading_zeros(values: pa.Array) -> bool:
+    return bool(matches(as_text(values).cast(pa.string()), r"0\d{2,}").any())
+
+
+def _is_bytes(kind: pa.DataType) -> bool:
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+
+
+def _media_in_bytes(values: pa.Array) -> str | None:
+    """The type that the first value's bytes suggest, or None if they are text."""
+    first = values.drop_null()[0].as_py()
+    if first.decode(errors="ignore").encode() == first and b"\0" not in first:
+        return None
+    return next((kind for kind, magic in _MAGIC.items() if first.startswith(magic)), "other")
+
+
+def _nested_type(sample: pa.Array) -> str:
+    kind = sample.type
+    if not len(sample):
+        return "other"
+    if _is_bytes(kind):
+        return _media_in_bytes(sample) or "other"
+    if not (pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)):
+        return "other"
+    if is_text(kind.value_type):
+        return "set"
+    numeric = pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)
+    return _list_type(pc.list_value_length(sample)) if numeric else "other"
+
+
+def _list_type(lengths: pa.Array) -> str:
+    return "vector" if len(lengths.unique()) == 1 else "timeseries"

@@ -1,0 +1,69 @@
+"""Lets a Ludwig config through: its keys that describe Ludwig's own models are set aside, with one warning."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from feedline.errors import FeedlineWarning
+
+_TOP = {
+    *("combiner", "model_type", "hyperopt", "ludwig_version", "base_model", "prompt", "adapter", "generation"),
+    *("quantization", "model_parameters"),
+}
+_FEATURE = {
+    *("encoder", "decoder", "loss", "tied", "proc_column", "active", "reduce_input", "reduce_dependencies"),
+    *("dependencies", "calibration", "threshold", "top_k", "clip", "num_classes", "input_size", "augmentation"),
+    "default_validation_metric",
+}
+_FEATURE_PREPROCESSING = {"computed_fill_value", "computed_outlier_fill_value", "cache_encoder_embeddings"}
+_PREPROCESSING = {"global_max_sequence_length"}
+_TRAINER = {
+    *("optimizer", "learning_rate_scheduler", "learning_rate_scaling", "gradient_clipping"),
+    *("gradient_accumulation_steps", "regularization_type", "regularization_lambda", "should_shuffle"),
+    *("eval_batch_size", "eval_steps", "evaluate_training_set", "validation_field", "validation_metric"),
+    *("effective_batch_size", "max_batch_size", "bucketing_field", "checkpoints_per_epoch", "skip_all_evaluation"),
+    *(
+        "increase_batch_size_on_plateau",
+        "increase_batch_size_on_plateau_patience",
+        "increase_batch_size_on_plateau_rate",
+    ),
+    *("increase_batch_size_eval_metric", "increase_batch_size_eval_split", "use_mixed_precision", "compile"),
+    *("enable_gradient_checkpointing", "enable_profiling", "profiler", "layers_to_freeze_regex"),
+}
+_TRAINER_RENAMED = {"train_steps": "max_steps", "steps_per_checkpoint": "checkpoint_every"}
+
+
+def without_model_keys(config: Mapping[str, Any]) -> dict[str, Any]:
+    ignored: dict[str, None] = {}
+
+    def strip(section: Any, keys: set[str], prefix: str = "") -> Any:
+        if not isinstance(section, Mapping):
+            return section  # validation will say what is wrong with it
+        ignored.update(dict.fromkeys(prefix + key for key in section if key in keys and key != "active"))
+        # YAML gives None for a heading with nothing under it.
+        return {key: value for key, value in section.items() if key not in keys and (value is not None or prefix)}
+
+    def feature(entry: Any) -> Any:
+        entry = strip(entry, _FEATURE)
+        if isinstance(entry, dict) and "preprocessing" in entry:
+            entry["preprocessing"] = strip(entry["preprocessing"], _FEATURE_PREPROCESSING, "preprocessing.")
+        return entry
+
+    result = strip(config, _TOP)
+    for section in ("input_features", "output_features"):
+        if isinstance(result.get(section), list):
+            active = (each for each in result[section] if not isinstance(each, Mapping) or each.get("active", True))
+            result[section] = [feature(each) for each in active]
+    if isinstance(result.get("defaults"), Mapping):
+        result["defaults"] = {kind: feature(entry) for kind, entry in result["defaults"].items()}
+    if "preprocessing" in result:
+        result["preprocessing"] = strip(result["preprocessing"], _PREPROCESSING, "preprocessing.")
+    if isinstance(result.get("trainer"), Mapping):
+        trainer = strip(result["trainer"], _TRAINER, "trainer.")
+        # In Ludwig, 0 and null turn these off.
+        given = {key: value for key, value in trainer.items() if value or key not in _TRAINER_RENAMED}
+        result["trainer"] = {_TRAINER_RENAMED.get(key, key): value for key, value in given.items()}
+    if ignored:
+        message = f"These keys describe Ludwig's models, and are ignored: {', '.join(ignored)}."
+        warnings.warn(message, FeedlineWarning, stacklevel=4)
+    return result

@@ -1,0 +1,152 @@
+"""From a source's chunks to each feature's own Arrow type, with errors that say where."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.errors import DataError
+from feedline.preprocessing.features import Feature
+from feedline.sources import BadValues, Chunk, Source, Spelling, Workers
+from feedline.sources._values import contiguous
+from feedline.split import Splitter
+from feedline.split._base import keys_of
+from feedline.split._blocks import KEY
+
+KEEP = "__keep__"
+"""The column that says which rows stay."""
+
+
+def raw_name(column: str) -> str:
+    """The name under which a source's column is carried along untouched."""
+    return f"__raw__{column}"
+
+
+@dataclass(frozen=True)
+class Parser:
+    features: tuple[Feature, ...]
+    columns: Mapping[str, str]
+    """The source's column for each name that features, the splitter and `raw` ask for."""
+    spellings: Mapping[str, Spelling]
+    """By the same names."""
+    raw: tuple[str, ...] = ()
+    required: frozenset[str] = frozenset()
+    """The features that a row must have, or be dropped."""
+    lenient: bool = False
+    """Whether a value that cannot be read is no error."""
+    drops_unreadable: bool = False
+    """Whether its row is then dropped. If not, it counts as missing."""
+    splitter: Splitter | None = field(default=None, repr=False)
+    part: int | None = None
+    """The part of every row, for data that came split."""
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        workers: Workers,
+        features: Sequence[Feature],
+        *,
+        raw: Sequence[str] = (),
+        splitter: Splitter | None = None,
+        known: Mapping[str, Spelling] | None = None,
+        **settings: Any,
+    ) -> Parser:
+        """Find the columns, and settle how each is spelled. `known` spellings decide where no row does."""
+        key_columns = splitter.required_columns if splitter else []
+        columns = {name: source.match(name) for name in (*(each.column for each in features), *key_columns, *raw)}
+        numbers, dates = (
+            [columns[feature.column] for feature in features if feature.spelled_as == kind]
+            for kind in ("number", "date")
+        )
+        if splitter and splitter.reads_dates:
+            dates += [columns[name] for name in key_columns]
+        fallback = {columns[name]: spelling for name, spelling in (known or {}).items() if name in columns}
+        settled = source.spellings(workers, numbers=numbers, dates=dates, fallback=fallback) if numbers or dates else {}
+        plain = Spelling(untyped=source.untyped)
+        return cls(
+            tuple(replace(feature, folder=source.folder) for feature in features),
+            columns,
+            {name: settled.get(column, plain) for name, column in columns.items()},
+            raw=tuple(raw),
+            splitter=splitter,
+            **settings,
+        )
+
+    @property
+    def source_columns(self) -> list[str]:
+        return list(dict.fromkeys(self.columns.values()))
+
+    @property
+    def repetitive(self) -> set[str]:
+        """The source's columns that everything which reads them would rather have dictionary-encoded."""
+        others = [*self.raw, *(self.splitter.required_columns if self.splitter else [])]
+        others += [feature.column for feature in self.features if not feature.repetitive]
+        return set(self.columns.values()) - {self.columns[name] for name in others}
+
+    def parse(self, chunk: Chunk) -> tuple[dict[str, pa.Array], Counter[str]]:
+        """The parsed columns by feature name, and how many rows are dropped for each reason."""
+        keep = np.ones(chunk.table.num_rows, bool)
+        dropped = Counter(malformed=chunk.malformed)
+
+        def drop(reason: str, positions: np.ndarray) -> None:
+            dropped[reason] += int(keep[positions].sum())
+            keep[positions] = False
+
+        problems: list[tuple[int, str]] = []
+
+        def attempt(parse: Callable[[Any], pa.Array | None], values: Any, column: str, blank: bool) -> pa.Array | None:
+            while True:
+                try:
+                    return parse(values)
+                except BadValues as error:
+                    if not (self.lenient and blank):
+                        problems.append((int(error.positions[0]), f"column {column!r}: {error}"))
+                        return None
+                    if self.drops_unreadable:
+                        drop(f"unreadable {column}", error.positions)
+                    values = _blanked(values, error)
+
+        parsed = {}
+        for feature in self.features:
+            column = self.columns[feature.column]
+            parse = partial(_parse_feature, feature, self.spellings[feature.column])
+            parsed[feature.name] = values = attempt(parse, contiguous(chunk.table[column]), column, blank=True)
+            if values is not None and feature.name in self.required and values.null_count:
+                drop(f"missing {feature.name}", np.flatnonzero(values.is_null()))
+        if self.splitter is not None:
+            names = self.splitter.required_columns
+            rows = chunk.table.select([self.columns[name] for name in names]).rename_columns(names)
+            keys = attempt(partial(_keys, self.splitter, self.spellings), rows, ", ".join(names), blank=False)
+            parsed |= {} if keys is None else {KEY: contiguous(keys)}
+        if problems:
+            row, problem = min(problems, key=lambda found: found[0])
+            hint = "" if self.lenient else " The source option `on_bad_rows: drop` leaves such rows out."
+            raise DataError(f"{chunk.locate(row)}, {problem}.{hint if self.drops_unreadable else ''}")
+        if self.part is not None:
+            parsed[KEY] = pa.array(np.full(len(keep), self.part, np.int8))
+        parsed |= {raw_name(name): contiguous(chunk.table[self.columns[name]]) for name in self.raw}
+        return parsed | {KEEP: pa.array(keep)}, +dropped
+
+
+def _parse_feature(feature: Feature, spelling: Spelling, values: pa.Array) -> pa.Array:
+    return contiguous(feature.parse(values, spelling))
+
+
+def _keys(splitter: Splitter, spellings: Mapping[str, Spelling], rows: pa.Table) -> pa.Array | None:
+    return keys_of(splitter, rows, spellings)
+
+
+def _blanked(values: pa.Array, error: BadValues) -> pa.Array:
+    bad = np.zeros(len(values), bool)
+    bad[error.positions] = True
+    blanked = values.take(pa.array(np.arange(len(values)), mask=bad))
+    if blanked.null_count == values.null_count:
+        raise error  # the feature refuses missing values too, so trying again would never end
+    return blanked

@@ -1,0 +1,189 @@
+"""The fitted preprocessing, which turns any later table or record into the tensors that training saw."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline._formats import StoredFormat
+from feedline._hashing import json_digest
+from feedline._messages import listed
+from feedline._storage import Location
+from feedline.engine import DataFrameEngine, PandasEngine
+from feedline.engine._frames import open_source
+from feedline.engine._rows import RowRange
+from feedline.errors import CacheError, DataError, SourceNotFoundError
+from feedline.preprocessing._encoding import Encoder, tensor_column
+from feedline.preprocessing._parser import Parser
+from feedline.preprocessing.features import Feature
+from feedline.preprocessing.features._base import FEATURES, Metadata
+from feedline.preprocessing.features._category import UNKNOWN
+from feedline.sources import BadValues, Chunk, Source, SourceOptions, Spelling
+
+_FORMAT = StoredFormat("feedline-preprocessor", version=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessor:
+    """Comes from `backend.preprocess(...).preprocessor`, or from `Preprocessor.load`."""
+
+    inputs: tuple[Feature, ...]
+    outputs: tuple[Feature, ...]
+    _source_options: SourceOptions = field(repr=False)
+    """The options that the user gave, not those that were detected: a later file may be saved another way."""
+    _spellings: Mapping[str, Spelling] = field(repr=False)
+    _label_types: Mapping[str, str] = field(repr=False)
+    """The Arrow type in which each output's labels came, and so go back."""
+    _storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        return self.inputs + self.outputs
+
+    @property
+    def metadata(self) -> dict[str, Metadata]:
+        """What was fitted, as JSON data by feature name."""
+        return {feature.name: feature.metadata for feature in self.features}
+
+    def transform(self, source: Any, **source_options: Any) -> pa.Table:
+        """A column of tensors for each input, and for each output that the source has. No row is dropped."""
+        engine = PandasEngine()
+        try:
+            opened = self._open(source, engine, source_options)
+            present = [feature for feature in self.outputs if _has_column(opened, feature.column)]
+            parser = self._parser(opened, engine, [*self.inputs, *present])
+            parts = opened.map(partial(_parse_all, parser), engine, parser.source_columns, repetitive=parser.repetitive)
+        finally:
+            engine.stop()
+        tables = [table for part in parts for table in part]
+        edges = np.cumsum([0, *map(len, tables)]).tolist()
+        rows = RowRange(0, edges[-1], edges, tables)
+        encoder = Encoder(rows, np.arange(len(rows)), np.zeros(len(rows), np.int8), {}, [0], [opened.name])
+        return pa.table({each.name: tensor_column(each.load(encoder.encode(each))) for each in parser.features})
+
+    def transform_record(self, record: Mapping[Any, Any]) -> dict[str, Any]:
+        """`transform` for one row, as NumPy scalars and arrays."""
+        outputs = [feature for feature in self.outputs if feature.column in record]
+        return self._encode_record(record, [*self.inputs, *outputs])
+
+    def save(self, url: str | os.PathLike[str] | Location, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Write one JSON file."""
+        Location.of(url, storage_options or self._storage_options).write_json(self._to_json())
+
+    @classmethod
+    def load(
+        cls, url: str | os.PathLike[str] | Location, storage_options: Mapping[str, Any] | None = None
+    ) -> Preprocessor:
+        file = Location.of(url, storage_options)
+        try:
+            return cls._from_json(_FORMAT.read(file), storage_options)
+        except FileNotFoundError:
+            raise SourceNotFoundError(f"There is no preprocessor at {file}.") from None
+        except (KeyError, TypeError) as error:
+            raise CacheError(f"{file} is damaged: it lacks {error}.") from None
+
+    def _to_json(self) -> dict[str, Any]:
+        return _FORMAT.stamp(
+            {
+                "inputs": [_feature_to_json(feature) for feature in self.inputs],
+                "outputs": [_feature_to_json(feature) for feature in self.outputs],
+                "source": self._source_options.model_dump(mode="json", exclude_unset=True),
+                "spellings": {column: asdict(spelling) for column, spelling in self._spellings.items()},
+                "label_types": dict(self._label_types),
+            }
+        )
+
+    @classmethod
+    def _from_json(cls, stored: Mapping[str, Any], storage_options: Mapping[str, Any] | None) -> Preprocessor:
+        inputs, outputs = (
+            tuple(_feature_from_json(entry, storage_options) for entry in stored[role])
+            for role in ("inputs", "outputs")
+        )
+        spellings = {column: Spelling(**spelling) for column, spelling in stored["spellings"].items()}
+        options = SourceOptions.parse(stored["source"], "source")
+        return cls(inputs, outputs, options, spellings, stored["label_types"], storage_options)
+
+    @cached_property
+    def _digest(self) -> str:
+        return json_digest([[feature.name, feature.type, feature.statistics] for feature in self.features])
+
+    def _open(
+        self, source: Any, engine: DataFrameEngine, overrides: Mapping[str, Any], storage_options: Any = None
+    ) -> Source:
+        # A row that the reader dropped would have no prediction.
+        given = self._source_options.model_dump(exclude_unset=True)
+        options = SourceOptions.parse({**given, "on_bad_rows": "error", "keep_empty_rows": True, **overrides}, "source")
+        labels = [feature.column for feature in self.outputs]
+        return open_source(source, engine, options, storage_options or self._storage_options, optional=labels)
+
+    def _parser(self, source: Source, engine: DataFrameEngine, features: Sequence[Feature], **settings: Any) -> Parser:
+        lenient = self._source_options.on_bad_rows == "drop"
+        return Parser.of(source, engine, features, known=self._spellings, lenient=lenient, **settings)
+
+    def _encode_record(self, record: Mapping[Any, Any], features: Sequence[Feature]) -> dict[str, Any]:
+        missing_markers = self._source_options.na_values or ()
+        encoded = {}
+        for feature in features:
+            value = record[feature.column] if feature.column in record else _find(record, feature.column)
+            if missing_markers and isinstance(value, str | int | float) and str(value) in missing_markers:
+                value = None
+            spelling = self._spellings[feature.column]
+            try:
+                encoded[feature.name] = feature.encode_value(value, spelling)
+            except BadValues as error:
+                if self._source_options.on_bad_rows != "drop":
+                    raise DataError(f"The record's {feature.column!r}: {error}.") from None
+                encoded[feature.name] = feature.encode_value(None, spelling)
+        return encoded
+
+    def _as_labels(self, output: str, text: pa.Array) -> pa.Array:
+        """Predicted labels in the type that the training data had them in."""
+        kind = self._label_types.get(output)
+        if kind is None:
+            return text
+        if kind != "string":
+            text = text.take(pa.array(np.arange(len(text)), mask=np.asarray(pc.equal(text, UNKNOWN))))
+        return text.cast(kind)
+
+
+def _has_column(source: Source, name: str) -> bool:
+    try:
+        source.match(name)
+    except DataError:
+        return False
+    return True
+
+
+def _find(record: Mapping[Any, Any], column: str) -> Any:
+    found = [key for key in record if str(key).strip().casefold() == column.strip().casefold()]
+    if len(found) != 1:
+        raise DataError(f"The record has no key {column!r}. Its keys are: {listed(record)}.")
+    return record[found[0]]
+
+
+def _parse_all(parser: Parser, chunks: Iterator[Chunk]) -> list[pa.Table]:
+    return [pa.table(parser.parse(chunk)[0]) for chunk in chunks if chunk.table.num_rows]
+
+
+def _feature_to_json(feature: Feature) -> dict[str, Any]:
+    return {
+        "name": feature.name,
+        "column": feature.column,
+        "type": feature.type,
+        "version": feature.version,
+        "options": feature.options.model_dump(mode="json"),
+        "metadata": feature.metadata,
+    }
+
+
+def _feature_from_json(entry: Mapping[str, Any], storage_options: Mapping[str, Any] | None) -> Feature:
+    cls = FEATURES[entry["type"]]
+    options = cls.Options.parse(entry["options"], f"Feature {entry['name']!r}: preprocessing")
+    return cls(entry["name"], entry["column"], entry["type"], options, entry["metadata"], storage_options)

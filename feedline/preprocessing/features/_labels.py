@@ -1,0 +1,31 @@
+"""Columns of labels: dictionary-encoded text, so that the work is done once for each distinct value."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.sources import as_text
+
+_LABELS = pa.dictionary(pa.int32(), pa.large_string())
+_ZERO_FRACTION = re.compile(r"(?<=\d)\.0+$")
+
+
+def parse_labels(column: pa.Array) -> pa.DictionaryArray:
+    text = as_text(column)
+    return (text if pa.types.is_dictionary(text.type) else text.dictionary_encode()).cast(_LABELS)
+
+
+def look_up(labels: pa.DictionaryArray, codes_of: Callable[[pa.Array], np.ndarray], missing: int) -> np.ndarray:
+    """Each row's code, where `codes_of` gives the codes of distinct labels."""
+    if len(labels) < len(labels.dictionary):  # a short slice of a long column
+        labels = labels.dictionary_decode().dictionary_encode()
+    codes = codes_of(labels.dictionary)
+    indices = labels.indices.fill_null(len(codes)) if labels.null_count else labels.indices
+    return pa.array(np.append(codes, codes.dtype.type(missing))).take(indices).to_numpy()
+
+
+def without_zero_fraction(label: str) -> str:
+    """`7.0` as `7`: tools write whole numbers that way once their column has a blank."""
+    return _ZERO_FRACTION.sub("", label)

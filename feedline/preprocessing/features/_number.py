@@ -1,0 +1,151 @@
+"""Numbers: filled, cleared of outliers and normalised."""
+
+import math
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pydantic
+
+from feedline._summaries import Counts, Moments, quantiles
+from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, TensorSpec, register_feature
+from feedline.sources import Spelling, as_numbers
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class NumberOptions(FeatureOptions):
+    missing_value_strategy: Literal[  # type: ignore[assignment]
+        "fill_with_const", "fill_with_mean", "fill_with_mode", "ffill", "bfill", "drop_row"
+    ] = "fill_with_const"
+    fill_value: pydantic.FiniteFloat = 0.0
+    normalization: Literal["zscore", "minmax", "log1p", "iq", "none"] | None = "zscore"
+    outlier_strategy: Literal["fill_with_const", "fill_with_mean", "fill_with_mode", "clip"] | None = None
+    outlier_threshold: pydantic.PositiveFloat = 3.0
+
+
+@register_feature("number")
+class NumberFeature(Feature):
+    Options = NumberOptions
+    spelled_as = "number"
+
+    def parse(self, column: pa.Array, spelling: Spelling) -> pa.Array:
+        return as_numbers(column, spelling)
+
+    def fit(self) -> Fit:
+        options = self.options
+        moments: Moments = yield Moments.of
+        metadata = {
+            "count": moments.count,
+            "missing": moments.missing,
+            "infinite": moments.infinite,
+            "mean": moments.mean,
+            "std": moments.std,
+            "min": moments.extent.min or 0.0,
+            "max": moments.extent.max or 0.0,
+        }
+        if "fill_with_mode" in (options.missing_value_strategy, options.outlier_strategy):
+            values, _ = (yield partial(_count_finite, limit=1)).most_common()
+            metadata["mode"] = values[0].as_py() if len(values) else 0.0
+        if options.normalization == "iq":
+            metadata["q1"], metadata["q2"], metadata["q3"] = yield from quantiles((0.25, 0.5, 0.75), moments.count)
+        if options.normalization == "log1p":
+            moments = yield _moments_of_logs
+        shift, scale = _shift_and_scale(options.normalization, metadata)
+        return metadata | {"encoded_mean": (moments.mean - shift) / scale, "encoded_std": moments.std / scale}
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec("float32")
+
+    def encode(self, values: pa.Array) -> np.ndarray:
+        numbers = (values.fill_null(self._fill) if values.null_count else values).to_numpy()
+        with np.errstate(over="ignore"):
+            encoded = self._normalize(self._without_outliers(numbers, values))
+            if not np.isfinite(encoded).all():
+                numbers = np.nan_to_num(numbers, posinf=self.metadata["max"], neginf=self.metadata["min"])
+                encoded = self._normalize(self._without_outliers(numbers, values)).clip(-_LARGEST, _LARGEST)
+        return encoded
+
+    def encode_value(self, value: Any, spelling: Spelling) -> np.ndarray | np.generic:
+        linear = self.options.normalization != "log1p" and not self.options.outlier_strategy
+        if linear and (value is None or isinstance(value, int | float)):
+            shift, scale = self._line
+            encoded = ((self._fill if value is None or math.isnan(value) else value) - shift) / scale
+            if abs(encoded) < _LARGEST:
+                return np.float32(encoded)
+        return super().encode_value(value, spelling)
+
+    def decode(self, predicted: np.ndarray) -> pa.Array:
+        shift, scale = self._line
+        numbers = predicted.astype(np.float64) * scale + shift
+        if self.options.normalization == "log1p":
+            numbers = np.copysign(np.expm1(np.abs(numbers)), numbers)
+        return pa.array(numbers)
+
+    def concerns(self) -> list[str]:
+        found = []
+        if not self.metadata["count"]:
+            found.append("has no values in the training rows")
+        elif self.metadata["min"] == self.metadata["max"]:
+            found.append(f"is constant ({self.metadata['min']:g}) in the training rows")
+        if self.metadata["infinite"]:
+            found.append(f"has {self.metadata['infinite']:,} infinite values, which become its finite extremes")
+        return found
+
+    @cached_property
+    def _line(self) -> tuple[float, float]:
+        return _shift_and_scale(self.options.normalization, self.metadata)
+
+    @cached_property
+    def _fill(self) -> float:
+        return self._replacement(self.options.missing_value_strategy)
+
+    def _replacement(self, strategy: str) -> float:
+        if strategy == "fill_with_const":
+            return self.options.fill_value
+        return self.metadata["mode" if strategy == "fill_with_mode" else "mean"]
+
+    def _without_outliers(self, numbers: np.ndarray, values: pa.Array) -> np.ndarray:
+        strategy = self.options.outlier_strategy
+        if strategy is None:
+            return numbers
+        mean, reach = self.metadata["mean"], self.options.outlier_threshold * self.metadata["std"]
+        outliers = (np.abs(numbers - mean) > reach) & values.is_valid().to_numpy(zero_copy_only=False)
+        tamed = numbers.clip(mean - reach, mean + reach) if strategy == "clip" else self._replacement(strategy)
+        return np.where(outliers, tamed, numbers)
+
+    def _normalize(self, numbers: np.ndarray) -> np.ndarray:
+        if self.options.normalization == "log1p":
+            numbers = _signed_log1p(numbers)
+        shift, scale = self._line
+        encoded = np.divide(numbers - shift, scale, out=np.empty(len(numbers), np.float32))
+        encoded += np.float32(0)  # formats disagree on the sign of zero, and the digest would see it
+        return encoded
+
+
+def _shift_and_scale(normalization: str | None, metadata: dict[str, Any]) -> tuple[float, float]:
+    match normalization:
+        case "zscore":
+            shift, scale = metadata["mean"], metadata["std"]
+        case "minmax":
+            shift, scale = metadata["min"], metadata["max"] - metadata["min"]
+        case "iq":
+            shift, scale = metadata["q2"], metadata["q3"] - metadata["q1"]
+        case _:
+            shift, scale = 0.0, 1.0
+    return shift, scale or 1.0
+
+
+def _signed_log1p(numbers: np.ndarray) -> np.ndarray:
+    return np.copysign(np.log1p(np.abs(numbers)), numbers)
+
+
+def _moments_of_logs(values: pa.ChunkedArray) -> Moments:
+    return Moments.of(_signed_log1p(values.drop_null().to_numpy()))
+
+
+def _count_finite(values: pa.ChunkedArray, limit: int) -> Counts:
+    return Counts.of(pc.add(values.filter(pc.is_finite(values)), 0.0), limit)

@@ -1,0 +1,34 @@
+"""The split that a column spells out."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.sources import Spelling, as_text
+from feedline.sources._values import refuse
+from feedline.split._base import SplitOptions, Splitter, register_splitter
+
+_NAMES = (
+    ("0", "0.0", "train", "training"),
+    ("1", "1.0", "validation", "valid", "val"),
+    ("2", "2.0", "test", "testing"),
+)
+_PARTS = {name: part for part, names in enumerate(_NAMES) for name in names}
+
+
+class FixedOptions(SplitOptions):
+    column: str = "split"
+
+
+@register_splitter("fixed")
+class FixedSplitter(Splitter):
+    Options = FixedOptions
+    drops_columns = True
+
+    def keys(self, rows: pa.Table, spellings: Mapping[str, Spelling]) -> pa.Array:
+        text = as_text(rows[self.options.column]).cast(pa.string())
+        found = pc.index_in(pc.ascii_lower(pc.ascii_trim_whitespace(text)), value_set=pa.array(list(_PARTS)))
+        refuse(text, found.is_null(), "names no part: use 0, 1 and 2, or train, validation and test")
+        return pa.array(np.array(list(_PARTS.values()), np.int8)).take(found)

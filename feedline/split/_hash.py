@@ -1,0 +1,65 @@
+"""The hash split: one key, one part, whatever rows are added later. It assigns keys as Ludwig does."""
+
+import base64
+import hashlib
+import json
+import re
+import zlib
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.sources import Spelling
+from feedline.sources._values import contiguous, per_distinct
+from feedline.split._base import ShareOptions, Splitter, register_splitter
+
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0)?")
+_MISSING = float("nan")
+
+
+class HashOptions(ShareOptions):
+    column: str
+    as_text: bool = False
+
+
+@register_splitter("hash")
+class HashSplitter(Splitter):
+    Options = HashOptions
+
+    def keys(self, rows: pa.Table, spellings: Mapping[str, Spelling]) -> pa.Array:
+        column = contiguous(rows[self.options.column])
+        untyped = spellings[self.options.column].untyped
+        missing = pa.scalar(int(self._parts([_MISSING])[0]), pa.int8())
+        if column.null_count == len(column):
+            return pa.repeat(missing, len(column))
+        return per_distinct(column, partial(self._parts_of_distinct, untyped)).fill_null(missing)
+
+    def _parts_of_distinct(self, untyped: bool, values: pa.Array) -> pa.Array:
+        # MD5 has no vectorised form, so this is a loop, though over distinct keys only.
+        keys = [_plain(value, untyped) for value in values.to_pylist()]
+        return pa.array(self._parts([str(key) for key in keys] if self.options.as_text else keys))
+
+    def _parts(self, keys: list[Any]) -> np.ndarray:
+        shares = np.array(self.options.probabilities)
+        bounds = np.cumsum(shares)[:2] * 2**32
+        parts = np.searchsorted(bounds, np.array([key_hash(key) for key in keys], np.int64), side="right")
+        return np.minimum(parts, np.flatnonzero(shares)[-1]).astype(np.int8)
+
+
+def key_hash(key: Any) -> int:
+    digest = hashlib.md5(json.dumps({"value": key}, default=str).encode(), usedforsecurity=False).digest()
+    return zlib.crc32(base64.b64encode(digest, altchars=b"__"))
+
+
+def _plain(value: Any, untyped: bool) -> Any:
+    """A whole number is the same key in a CSV file, in an integer column, and in floats beside a blank."""
+    if value is None or value == "":
+        return _MISSING
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if untyped and isinstance(value, str) and (whole := _WHOLE_NUMBER.fullmatch(value)):
+        return int(whole[1])
+    return value
