@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.servers", "tests.cluster", "tests.engines"]
+pytest_plugins = ["tests.servers", "tests.cluster", "tests.engines", "tests.spark"]
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
