@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import warnings
@@ -12,12 +11,12 @@ from typing import Any
 
 import xxhash
 
+from feedline._formats import StoredFormat
 from feedline._storage import Location, unique_name
 from feedline.errors import CacheError, FeedlineWarning
-from feedline.train._state import check_version, decode_state, encode_state
+from feedline.train._state import decode_state, encode_state
 
-VERSION = 1
-
+_FORMAT = StoredFormat("feedline-checkpoint", 1)
 _MANIFEST = "checkpoint.json"
 _STATE = "state.safetensors"
 
@@ -41,18 +40,17 @@ class Checkpoint:
     def read(cls, folder: Location) -> Checkpoint:
         origin = f"The checkpoint {folder}"
         try:
-            manifest = (folder / _MANIFEST).read_json()
-            check_version(manifest["version"], VERSION, origin)
+            manifest = _FORMAT.read(folder / _MANIFEST)
             data = (folder / _STATE).read_bytes()
             if xxhash.xxh3_128_hexdigest(data) == manifest["checksum"]:
                 return cls(data, manifest["info"], origin)
-        except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        except (FileNotFoundError, KeyError) as error:
             raise CacheError(f"{origin} is missing, incomplete or damaged.") from error
         raise CacheError(f"{origin} is damaged: its checksum does not match.")
 
     def write(self, folder: Location) -> None:
         """A local folder appears by one rename. Elsewhere the manifest, without which nothing counts, goes last."""
-        manifest = {"version": VERSION, "checksum": xxhash.xxh3_128_hexdigest(self.data), "info": self.info}
+        manifest = _FORMAT.stamp({"checksum": xxhash.xxh3_128_hexdigest(self.data), "info": self.info})
         target = folder.parent / f".{folder.name}.{unique_name()}.partial" if folder.is_local else folder
         try:
             (target / _STATE).write_bytes(self.data)

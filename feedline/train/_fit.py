@@ -11,6 +11,7 @@ from typing import Any
 
 from feedline._hashing import derive_key
 from feedline.errors import TrainingError
+from feedline.loader import Dataset
 from feedline.models import Objective, Scores
 from feedline.models._torch import nn, torch
 from feedline.train import _randomness
@@ -153,7 +154,7 @@ class _Fit:
         runner.totals = EpochTotals()
         self._tell(EpochEnded(copy.deepcopy(record)), wait=True)
 
-    def _evaluate(self, dataset: Any) -> Scores:
+    def _evaluate(self, dataset: Dataset) -> Scores:
         scores = Scores(self._objective, self._settings.metrics)
 
         def score(runner: Runner) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from feedline.loader import Dataset
 from feedline.train._checkpoints import Checkpoint
 from feedline.train._recipe import Recipe
 from feedline.train._settings import TrainerSettings
@@ -39,9 +40,9 @@ class Job:
 
     recipe: Recipe
     settings: TrainerSettings
-    training_set: Any
-    validation_set: Any
-    test_set: Any
+    training_set: Dataset
+    validation_set: Dataset | None
+    test_set: Dataset | None
     checkpointing: bool
     checkpoint: Checkpoint | None = None
 

@@ -10,15 +10,17 @@ from typing import Any
 
 import xxhash
 
-from feedline import models, preprocessing
+from feedline import models
+from feedline._formats import StoredFormat
 from feedline._storage import Location
 from feedline._version import __version__
 from feedline.errors import CacheError, ConfigError, SourceNotFoundError
+from feedline.preprocessing import Preprocessor
 from feedline.train._checkpoints import Checkpoint, CheckpointStore
 from feedline.train._recipe import Recipe, fitting
-from feedline.train._state import check_version, decode_state
+from feedline.train._state import decode_state
 
-VERSION = 1
+_FORMAT = StoredFormat("feedline-run", 1)
 
 RECORD = "run.json"
 PREPROCESSOR = "preprocessor.json"
@@ -29,7 +31,7 @@ CHECKPOINTS = "checkpoints"
 @dataclass(frozen=True)
 class Run:
     model: Any
-    preprocessor: preprocessing.Preprocessor
+    preprocessor: Preprocessor
     record: dict[str, Any]
 
 
@@ -37,15 +39,11 @@ def read_record(location: str | os.PathLike[str] | Location) -> dict[str, Any]:
     """A finished run's `run.json`. Needs no torch."""
     folder = Location.of(location)
     try:
-        record: dict[str, Any] = (folder / RECORD).read_json()
-        check_version(record["version"], VERSION, f"The run {folder}")
+        return _FORMAT.read(folder / RECORD)
     except FileNotFoundError:
         if CheckpointStore(folder / CHECKPOINTS).numbers():
             raise ConfigError(f"The run {folder} has not finished. Train with resume=True (or --resume).") from None
         raise SourceNotFoundError(f"There is no run at {folder}: it has no {RECORD}.") from None
-    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
-        raise CacheError(f"{folder / RECORD} is damaged, or was not written by Feedline.") from error
-    return record
 
 
 def read_run(location: str | os.PathLike[str] | Location, model_creator: Callable[..., Any] | None = None) -> Run:
@@ -61,7 +59,7 @@ def read_run(location: str | os.PathLike[str] | Location, model_creator: Callabl
         if record["network"] != models.DefaultNetwork.version:
             raise ConfigError(f"The run {folder} needs the network of Feedline {record['feedline']}. Train it again.")
     try:
-        preprocessor = preprocessing.Preprocessor.load(folder / PREPROCESSOR)
+        preprocessor = Preprocessor.load(folder / PREPROCESSOR)
         weights = (folder / WEIGHTS).read_bytes()
     except FileNotFoundError as error:
         raise CacheError(f"The run {folder} is incomplete: {error}") from error
@@ -73,7 +71,7 @@ def read_run(location: str | os.PathLike[str] | Location, model_creator: Callabl
 
 
 def rebuild_model(
-    recipe: Recipe, preprocessor: Any, config: Mapping[Any, Any], seed: int, weights: bytes, origin: object
+    recipe: Recipe, preprocessor: Preprocessor, config: Mapping[Any, Any], seed: int, weights: bytes, origin: object
 ) -> Any:
     from feedline.train._randomness import seeded
 
@@ -104,10 +102,10 @@ class RunWriter:
         self.checkpoints.save(step, checkpoint)
         self.checkpoints.keep_only([number for number in self.checkpoints.numbers() if number <= step][-self._keep :])
 
-    def finish(self, preprocessor: Any, weights: bytes, record: Mapping[str, Any]) -> None:
+    def finish(self, preprocessor: Preprocessor, weights: bytes, record: Mapping[str, Any]) -> None:
         """The record goes last: without it the folder is no run."""
         (self.folder / RECORD).remove()
         preprocessor.save(self.folder / PREPROCESSOR)
         (self.folder / WEIGHTS).write_bytes(weights)
-        stamp = {"version": VERSION, "feedline": __version__, "checksum": xxhash.xxh3_128_hexdigest(weights)}
+        stamp = _FORMAT.stamp({"feedline": __version__, "checksum": xxhash.xxh3_128_hexdigest(weights)})
         (self.folder / RECORD).write_bytes(json.dumps(stamp | dict(record), indent=1).encode())

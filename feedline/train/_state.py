@@ -30,18 +30,14 @@ def decode_state(data: bytes, where: object, *, allow_pickle: bool = False) -> A
     safetensors = require("safetensors", "torch")
     try:
         header = json.loads(json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]["feedline"])
-        check_version(header["version"], VERSION, where)
+        if header["version"] > VERSION:
+            raise CacheError(f"{where} was written by a newer Feedline. Upgrade Feedline to open it.")
         arrays = require("safetensors.numpy", "torch").load(data)
         return _Decoder(arrays, where, allow_pickle).decode(header["state"])
     except (CacheError, ConfigError):
         raise
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise CacheError(f"{where} is damaged, or was not written by Feedline: {error!r}") from error
-
-
-def check_version(found: int, newest: int, where: object) -> None:
-    if found > newest:
-        raise ConfigError(f"{where} has format {found}, and this Feedline reads up to {newest}. Upgrade Feedline.")
 
 
 class _Encoder:
@@ -136,4 +132,6 @@ class _Decoder:
                     "If you trust it, pass allow_pickle=True."
                 )
             return pickle.loads(array.tobytes())
-        return {"array": array.copy, "scalar": lambda: array[()], "bytes": array.tobytes}[kind]()
+        if kind == "bytes":
+            return array.tobytes()
+        return array[()] if kind == "scalar" else array.copy()

@@ -20,6 +20,7 @@ from feedline._messages import unknown
 from feedline._progress import stage
 from feedline._storage import Location, redact, unique_name
 from feedline.errors import ConfigError, DataError, FeedlineWarning, TrainingError
+from feedline.loader import Dataset
 from feedline.train._callback import TrainingCallback, notifying
 from feedline.train._checkpoints import Checkpoint
 from feedline.train._executor import Executor
@@ -74,9 +75,9 @@ class ModelTrainer:
 
     def train(
         self,
-        training_set: Any,
-        validation_set: Any = None,
-        test_set: Any = None,
+        training_set: Dataset,
+        validation_set: Dataset | None = None,
+        test_set: Dataset | None = None,
         save_path: str | os.PathLike[str] | Location | None = None,
         resume: bool = False,
     ) -> list[dict[str, Any]]:

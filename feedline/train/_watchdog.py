@@ -37,7 +37,7 @@ class Watchdog:
         self._standstill += tick
         for rank in self._silence:
             self._silence[rank] += tick
-        begun = all(self._beats.values())
+        begun = any(self._beats.values())
         limit = self._timeout_s if begun else max(self._timeout_s, _START_UP_SECONDS)
         advice = "If a step can take that long, raise timeout_s."
         if silent := [rank for rank, seconds in self._silence.items() if seconds > limit]:

@@ -132,5 +132,5 @@ def test_a_damaged_checkpoint_gives_way_to_an_earlier_one(store):
 def test_a_newer_format_is_refused(store):
     manifest = store.location(10) / "checkpoint.json"
     manifest.write_bytes(json.dumps(manifest.read_json() | {"version": 99}).encode())
-    with pytest.raises(ConfigError, match=r"format 99.*Upgrade"):
-        store.latest()
+    with pytest.raises(CacheError, match=r"version 99.*Upgrade"):
+        Checkpoint.read(store.location(10))

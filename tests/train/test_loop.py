@@ -57,8 +57,7 @@ def test_a_hook_stops_training_before_the_next_step():
 
 
 @pytest.mark.distributed
-@pytest.mark.parametrize("strategy", ["ddp", "horovod"])
-def test_unequal_and_empty_shares_train_as_one_process(ray_session, strategy):
+def test_unequal_and_empty_shares_train_as_one_process(strategy):
     shares = [[[0, 1, 2], [], [5]], [[3], [4, 9], [6], [7, 8]]]
     weights, counts, loss = train([[[0, 1, 2, 3], [4, 9], [5, 6], [7, 8]]])
     assert counts == (4, 10)
