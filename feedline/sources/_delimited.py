@@ -20,9 +20,12 @@ from feedline.sources._options import SourceOptions
 from feedline.sources._reader import Piece, Reader, Request, find_columns, renamed
 from feedline.sources._records import Records
 from feedline.sources._source import Chunk
+from feedline.sources._values import TRUE
 
 _ARROW_BLOCK = 1 << 20
 """Arrow converts a block column by column, which is fastest while the block fits in the processor's cache."""
+_FIRST_VISIBLE = pa.scalar("!")
+"""Blank text sorts before this, and comparing is much cheaper than trimming."""
 _TAIL_BYTES = 1 << 12
 _DROP = "Mend the row, or set the source option `on_bad_rows` to drop."
 
@@ -52,7 +55,7 @@ class DelimitedReader(Reader):
         sample = Sample.of(text)
         self._dialect = detect_dialect(text, sample, options)
         self._may_be_unquoted = may_be_unquoted(sample, self._dialect, options)
-        self._first, self._table = str(first), self._find_table(text, sample, options)
+        self._first, self._table = first.key, self._find_table(text, sample, options)
         layout = self._table.layout
         # Files that begin with the same header need no detection of their own.
         self._top = text.read(0, self._table.start) if layout.header else b""
@@ -107,7 +110,7 @@ class DelimitedReader(Reader):
 
     def _table_of(self, text: Text) -> _Table | None:
         """None for a file of blank lines."""
-        if str(text.file) == self._first:
+        if text.file.key == self._first:
             return self._table
         if self._is_like_first(text):
             return replace(self._table, end=None)
@@ -202,10 +205,9 @@ class DelimitedReader(Reader):
         return None if len(layout.fields) > 1 and self._has_blank_rows(table, data, layout) else table
 
     def _has_blank_rows(self, table: pa.Table, data: bytes, layout: Layout) -> bool:
-        suspects = pa.scalar(True)
-        for column in sorted(table.columns, key=lambda column: column.null_count):
-            # Blank text sorts before "!", and comparing is much cheaper than trimming.
-            suspects = pc.and_(suspects, pc.less(column, "!").fill_null(True))
+        suspects = TRUE
+        for column in table.itercolumns():
+            suspects = pc.and_(suspects, pc.coalesce(pc.less(column, _FIRST_VISIBLE), TRUE))
             if not pc.any(suspects).as_py():
                 return False
         return bool(self._skipped(Records(data, self._dialect), layout).any())
@@ -244,8 +246,8 @@ class DelimitedReader(Reader):
         good[row:] = False
         if row in stray_rows:
             return good, int(bad[:row].sum()), self._stray_quote(text, offset + int(strays[stray_rows == row][0]))
-        place = text.place(offset + int(starts[row]))
-        return good, int(bad[:row].sum()), DataError(f"{place}: {_miscount(records.fields(row), layout)} {_DROP}")
+        where = text.place(offset + int(starts[row]))
+        return good, int(bad[:row].sum()), DataError(f"{where}: {_miscount(records.fields(row), layout)} {_DROP}")
 
     def _parse_rows(
         self, text: Text, offset: int, rows: bytes, block: bytes, layout: Layout, wanted: list[int]

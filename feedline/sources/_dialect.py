@@ -61,10 +61,14 @@ def detect_dialect(text: Text, sample: Sample, options: SourceOptions) -> Dialec
     scores = {dialect: _score(sample.records(dialect), expected) for dialect in dialects}
     if scores and (best := max(scores, key=scores.__getitem__)) and scores[best][0]:
         return best
-    if text.file.suffix not in (".csv", *_BY_SUFFIX) and b" " in sample.data:
+    quoted_names = re.match(rb'"[^"]*" "', sample.data) is not None
+    if quoted_names or (text.file.suffix not in (".csv", *_BY_SUFFIX) and b" " in sample.data):
         spaced = _with_quoting(sample, " ", options)
         records = sample.records(spaced)
-        if _score(records, expected)[0] == 1 and any(map(is_figure, records.fields(len(records.widths) // 2))):
+        # Sentences have spaces too, but not the same number in each line, nor figures between them.
+        if quoted_names or (
+            _score(records, expected)[0] == 1 and any(map(is_figure, records.fields(len(records.widths) // 2)))
+        ):
             return spaced
     # One column: its delimiter is best one that does not occur in it.
     if b"," in sample.data and _are_decimals(sample.records(Dialect())):
@@ -162,4 +166,5 @@ def _is_one_column(records: Records, rows: np.ndarray, width: int) -> bool:
 
 def _are_decimals(records: Records) -> bool:
     lines = records.data.split()[1:]
-    return len(lines) > 0 and all(re.fullmatch(rb"-?[\d.]+(,\d+)?", line) for line in lines)
+    numeric = all(re.fullmatch(rb"-?[\d.]+(,\d+)?", line) for line in lines)
+    return numeric and 2 * sum(b"," in line for line in lines) > len(lines)

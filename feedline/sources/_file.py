@@ -19,6 +19,8 @@ from feedline.sources import _limits
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
 COMPRESSIONS |= {".xz": "xz", ".zip": "zip"}
 _STEP = 8 << 20
+_SMALL = 1 << 20
+"""One read of a file this small is faster than one for each of its columns."""
 _DECOMPRESSION_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
@@ -41,6 +43,11 @@ class File:
 
     def __str__(self) -> str:
         return f"{self.location} ({self.member})" if self.member else str(self.location)
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        """Tells files apart, as their printed names, which lack a URL's query, may not."""
+        return self.location.path, self.member
 
     @property
     def seekable(self) -> bool:
@@ -92,7 +99,7 @@ class File:
 
     @contextlib.contextmanager
     def random_access(self) -> Iterator[pa.NativeFile]:
-        if not self.seekable:
+        if not self.seekable or self.size <= _SMALL:
             yield pa.BufferReader(self.contents())
         elif self.location.is_local:
             with self.location.explaining("read"):

@@ -16,7 +16,7 @@ from feedline.sources._formats import BY_SUFFIX, FORMATS, format_of
 from feedline.sources._listing import list_files, with_typed_partitions
 from feedline.sources._options import SourceOptions
 from feedline.sources._reader import Piece, Request, check_names
-from feedline.sources._source import Chunk, InProcess, Source, Workers, loosely
+from feedline.sources._source import HEAD_BYTES, Chunk, InProcess, Source, Workers, loosely
 from feedline.sources._unify import unify
 from feedline.sources._values import contiguous
 
@@ -68,7 +68,7 @@ class FileSource(Source):
         self._publish()
 
     def fingerprint(self) -> str:
-        return json_digest([(str(file), file.fingerprint(), file.partition) for file in self.files])
+        return json_digest([(file.key, file.fingerprint(), file.partition) for file in self.files])
 
     def map(
         self,
@@ -100,7 +100,7 @@ class FileSource(Source):
         # A malformed row is left for `map` to report, in its place among the other errors.
         reader = self._reader.with_options(on_bad_rows="drop")
         tables: list[pa.Table] = []
-        missing = rows
+        missing, size = rows, 0
         for file in self.files:
             columns = self._columns_in(file)
             for chunk in _tasks.chunks_of(reader, [Piece(file)], Request(columns, rows=missing)):
@@ -109,7 +109,8 @@ class FileSource(Source):
                     table = table.append_column(name, pa.nulls(len(table)))
                 tables.append(table.select(self.columns))
                 missing -= len(table)
-                if not missing:
+                size += table.nbytes
+                if not missing or size >= HEAD_BYTES:
                     return unify(tables)
         if missing == rows:
             # If that is because every row is malformed, say so instead.

@@ -28,7 +28,13 @@ class FixedWidthReader(GridReader):
                     )
         else:
             cuts = _cuts(lines[self._given.skip_rows or 0 :])
-        return [[line[start:stop].strip() for start, stop in itertools.pairwise(cuts)] for line in lines]
+        grid = [[line[start:stop].strip() for start, stop in itertools.pairwise(cuts)] for line in lines]
+        if not widths and any("  " in cell for row in grid for cell in row):
+            # The columns do not line up after all, but runs of spaces may still part them.
+            words = [line.split() for line in lines]
+            if len(counts := set(map(len, words)) - {0}) == 1:
+                return [row or [""] * max(counts) for row in words]
+        return grid
 
 
 def _cuts(lines: list[str]) -> list[int]:

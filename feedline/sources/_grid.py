@@ -26,7 +26,7 @@ class GridReader(WholeFileReader):
         super().__init__(first, options, optional)
         self._given = options
         self._optional = tuple(optional)
-        self._first = str(first)
+        self._first = first.key
         self.columns(first)
 
     @abstractmethod
@@ -48,7 +48,7 @@ class GridReader(WholeFileReader):
             del rows[-1]
         if rows and options.keep_empty_rows:
             rows = list(range(layout.first_row, rows[-1] + 1))
-        if str(file) == self._first and self._loaded is None:
+        if file.key == self._first and self._loaded is None:
             self.notes += [*layout.notes, *[TOTALS_NOTE] * totals]
             found = {"header": layout.header, "skip_rows": layout.top, "totals_row": totals}
             self.options = self.options.model_copy(update=found)

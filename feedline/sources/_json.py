@@ -17,11 +17,11 @@ from feedline.sources._cells import column_of
 from feedline.sources._file import File
 from feedline.sources._lines import Text, bom_length
 from feedline.sources._options import SourceOptions
-from feedline.sources._reader import Piece, Request, WholeFileReader, row_locator, select
+from feedline.sources._reader import Piece, Request, WholeFileReader, bare_rows, row_locator, select
 from feedline.sources._records import Dialect, Records
 from feedline.sources._source import Chunk
 
-KEY_SAMPLE_BYTES = 2 << 20
+KEY_SAMPLE_BYTES = 8 << 20
 """The columns of JSON Lines are the keys found in this much of each surveyed file."""
 _LINES = Dialect(delimiter=" ", quote="")
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
@@ -204,7 +204,7 @@ def _records_table(file: File, records: Sequence[dict[str, Any]]) -> pa.Table:
     names = dict.fromkeys(key for record in records for key in record)
     _limits.check_columns(file, len(names))
     if not names:
-        return pa.table({"": pa.nulls(len(records))}).select([])
+        return bare_rows(len(records))
     try:
         return pa.table({name: column_of([record.get(name) for record in records]) for name in names})
     except UnicodeEncodeError as error:

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
 from feedline._messages import listed
 from feedline.errors import DataError
@@ -20,12 +20,13 @@ Row = Sequence[str]
 
 SAMPLE_ROWS = 200
 _BODY_ROWS = 30
-_INDEX_LABELS = ("", "Unnamed: 0")
+_INDEX_LABEL = re.compile(r"|Unnamed: 0(\.\d+)?")
 # A number or a date, loosely.
 _FIGURE = re.compile(
     r"[-+(\N{MINUS SIGN}]?[$€£¥]? ?[.,]?\d[-+\d.,:/'\sTZ]*([eE][-+]?\d+)?[%)€]?( ?[AP]M)?|-?inf"
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4}"
 )
+_COMMENT = re.compile(r"#( |#|$)|//|```")
 _UNIT = re.compile(r"[(\[].{1,20}[)\]]")
 TOTALS_NOTE = "The last row holds totals, and is left out (the source option `totals_row`)."
 TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
@@ -74,8 +75,8 @@ def find_layout(where: object, grid: Sequence[Row], options: SourceOptions, opti
     if options.names and len(options.names) == len(first) != len(kept):
         kept = list(range(len(first)))
     spare = tuple(sorted(set(range(len(first))).difference(kept)))
-    if header and len(kept) > 1 and len(options.names or ()) != len(kept) and labels[kept[0]] in _INDEX_LABELS:
-        notes.append("The first column, which has no name, is taken for row names and left out.")
+    while header and 1 < len(kept) != len(options.names or ()) and _INDEX_LABEL.fullmatch(labels[kept[0]]):
+        notes.append(f"Column {kept[0] + 1}, which has no name, is taken for row names and left out.")
         del kept[0]
     names = _names(where, [labels[place] for place in kept], options.names, optional)
     if not header and not options.names:
@@ -86,7 +87,9 @@ def find_layout(where: object, grid: Sequence[Row], options: SourceOptions, opti
 
 def usual_width(rows: Sequence[Row]) -> int:
     """The commonest number of fields. Of two as common, the earlier, unless that is a title's single field."""
-    counts = Counter(map(len, rows))
+    # Titles may outnumber the rows of a small table.
+    wide = list(dropwhile(lambda row: len(row) == 1, rows))
+    counts = Counter(map(len, wide if len(wide) > 1 and _could_be_header(wide[0]) and len(wide[-1]) > 1 else rows))
     return max(counts, key=lambda width: (counts[width], width > 1))
 
 
@@ -130,31 +133,39 @@ def _is_title(grid: Sequence[Row], filled: list[int], width: int) -> bool:
     """Whether the first of the `filled` rows lies above the table."""
     row, below = grid[filled[0]], [grid[i] for i in filled[1 : _BODY_ROWS + 1]]
     table = [other for other in below if len(other) == width]
-    comment = re.match(r"#( |#|$)|//|```", row[0]) is not None and (len(row) != width or row[0].strip() != "#")
     if not table:
         return False
-    # A header further down: words above figures, or at least a full row of different words.
-    headers = [
-        position
-        for position, other in enumerate(table[:12])
-        if not any(map(is_figure, other)) and _filled(other) >= max(width * 2 // 3, 1) and any(map(_is_word, other))
-    ]
-    proven = [i for i in headers if any(_is_word(table[i][j]) for j in _figure_columns(table[i + 1 :]))]
-    gap = filled[1] > filled[0] + 1
+    # Rows further down that could be the header, and those of them that have words above figures.
+    headers = [i for i, other in enumerate(table[:12]) if _could_be_header(other)]
+    proven = [i for i in headers if _has_words_above_figures(table[i], table[i + 1 :])]
+    follows_gap = [later > earlier + 1 for earlier, later in pairwise(filled[: _BODY_ROWS + 1])]
+    comment = _COMMENT.match(row[0]) is not None and (len(row) != width or row[0].strip() != "#")
+
     if len(row) != width:
         if len(_aligned(row, below)) == width and _filled(row) > 1:
             return False
-        return comment or len(row) == 1 or bool(proven) or (gap and bool(headers)) or _is_detail(row, below, width)
+        set_apart = follows_gap[0] and bool(headers)
+        return comment or len(row) == 1 or bool(proven) or set_apart or _is_detail(row, below, width)
     if comment:
         return bool(headers) and all(other[0].startswith(row[0][0]) for other in table[: headers[0]])
-    if width == 1:
-        return bool(proven) and filled[proven[0] + 1] > filled[proven[0]] + 1
     # Spreadsheets pad a title to the table's width.
     fullest = max(map(_filled, table))
-    ahead = next((i for i, other in enumerate(table) if _filled(other) * 3 > fullest * 2), 0)
-    if _filled(row) * 3 <= fullest * 2 and ahead in headers and _filled(row) < _filled(table[ahead]):
-        return ahead in proven or bool(row[0].strip()) or filled[ahead + 1] > filled[ahead] + 1
-    return any(filled[i + 1] > filled[i] + 1 and _filled(table[i]) == fullest for i in proven[:1]) and _filled(row) <= 2
+    full = next(i for i, other in enumerate(table) if _filled(other) * 3 > fullest * 2)
+    if _filled(row) * 3 <= fullest * 2 and full in headers:
+        return full in proven or bool(row[0].strip()) or follows_gap[full]
+    # In a narrow table, a title or a `label, value` line is as full as any row.
+    if not proven or _filled(row) > 2:
+        return False
+    labelled = row[0].rstrip().endswith(":") or (any(map(is_figure, row)) and _has_words_above_figures(row, table))
+    return labelled or any(follows_gap[i] and _filled(table[i]) == fullest for i in proven)
+
+
+def _could_be_header(row: Row) -> bool:
+    return not any(map(is_figure, row)) and _filled(row) >= len(row) * 2 // 3 and any(map(_is_word, row))
+
+
+def _has_words_above_figures(row: Row, body: Sequence[Row]) -> bool:
+    return any(_is_word(row[place]) for place in _figure_columns(body))
 
 
 def _is_detail(row: Row, below: Sequence[Row], width: int) -> bool:
@@ -208,9 +219,11 @@ def _are_labels(figures: list[str], cells: list[str], body: Sequence[Row]) -> bo
     numbers = list(map(int, figures))
     if all(1900 <= number <= 2100 for number in numbers) and all(a < b for a, b in pairwise(numbers)):
         return not any(re.fullmatch(r"(19|20)\d\d", row[cells.index(figures[0])].strip()) for row in body[:1])
-    return (
-        numbers == list(range(len(numbers))) and all(cell for cell in cells[1:]) and (len(numbers) > 2 or not cells[0])
-    )
+    if numbers != list(range(len(numbers))) or not all(cells[1:]):
+        return False
+    # A bare 0,1 is a likely first row too, unless some column goes on without integers.
+    unlike = any(not any(cell.strip().isdigit() for cell in column) for column in zip(*body, strict=True))
+    return len(numbers) > 2 or not cells[0] or (unlike and len(numbers) == len(cells))
 
 
 def _is_units(row: Row, rest: Sequence[Row]) -> bool:

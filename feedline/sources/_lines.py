@@ -9,7 +9,7 @@ from feedline.sources._file import File, is_utf8
 from feedline.sources._reader import Piece, even_ranges
 from feedline.sources._records import Dialect, Records
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 4 << 20
 _HEAD_BYTES = 1 << 20
 _OVERSHOOT = 1 << 14
 """Read beyond a range's end, for the rest of its last row."""

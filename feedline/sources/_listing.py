@@ -22,6 +22,7 @@ _COMPRESSION_MAGIC = {
     rb"PK\x03\x04": "zip",
 }
 _VERSION_KEYS = ("ETag", "etag", "VersionId", "version_id", "generation", "md5Hash")
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -43,7 +44,9 @@ def list_files(location: Location, suffixes: Collection[str], notes: list[str]) 
             files = _tables_among(files, suffixes, notes)
         if not files:
             raise SourceNotFoundError(f"There is no data file in {location}.")
-    if files[0].suffix not in suffixes and not files[0].compression:
+    # A download is often called .csv whatever it holds.
+    doubtful = files[0].suffix not in suffixes or (files[0].suffix == ".csv" and len(files) == 1)
+    if doubtful and not files[0].compression:
         files = [replace(file, compression=_compression_of(file)) for file in files]
     return [inner for file in files for inner in _members(file, suffixes, notes)]
 
@@ -122,7 +125,10 @@ def _file(location: Location, details: Mapping[str, Any]) -> File:
     name = unquote(urlsplit(location.path).path) if _is_http(location) else location.path
     suffix, compression = _suffixes(name)
     if location.is_local:
-        status = os.stat(location.path)
+        try:
+            status = os.stat(location.path)
+        except FileNotFoundError:
+            raise SourceNotFoundError(f"{location} is a link to a file that is not there.") from None
         if not stat.S_ISREG(status.st_mode):
             raise DataError(f"{location} is not a regular file. Save its contents to one first.")
         stamp = f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}/{status.st_ino}"
@@ -189,6 +195,8 @@ def _members(file: File, suffixes: Collection[str], notes: list[str]) -> list[Fi
         raise DataError(f"{file} is an empty archive.")
     if any(entry.flag_bits & 1 for entry in entries.values()):
         raise DataError(f"{file} needs a password. Unpack it first.")
+    if any(entry.compress_type not in _ZIP_METHODS for entry in entries.values()):
+        raise DataError(f"{file} uses a compression method that Python cannot read. Unpack it first.")
     check_expansion(file, sum(entry.file_size for entry in entries.values()))
     members = [
         replace(

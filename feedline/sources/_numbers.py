@@ -57,10 +57,12 @@ def decimal_evidence(array: pa.Array | pa.ChunkedArray) -> Counter[str]:
     mark, and "other" those that are no numbers.
     """
     text = as_text(array).cast(pa.string())
-    plain = _plain(text) is not None
-    text = text.drop_null() if plain else _undecorated(text).drop_null()
-    if plain and not pc.any(pc.match_substring(text, ".")).as_py():
-        return Counter(whole=len(text))
+    if (numbers := _plain(text)) is not None:
+        text = text.filter(numbers.is_valid())
+        pointed = pc.match_substring(text, ".").true_count
+        unclear = int(matches(text, r"[-+]?[1-9]\d{0,2}\.\d{3}").sum()) if pointed else 0
+        return Counter({".": pointed - unclear, "1.234": unclear, "whole": len(text) - pointed})
+    text = _undecorated(text).drop_null()
     point, comma = (matches(text, _pattern(mark, OTHER_MARK[mark])) for mark in ".,")
     has_point, has_comma = (np.asarray(pc.match_substring(text, mark)) for mark in ".,")
     kinds = {

@@ -11,24 +11,36 @@ from feedline._options import Options
 class SourceOptions(Options):
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
 
-    names: list[str] | None = pydantic.Field(None, description="Names for the columns, in order.")
-    delimiter: str | None = pydantic.Field(None, description="The character between fields.")
-    encoding: str = pydantic.Field("utf-8", description="The text encoding. It is never detected.")
-    na_values: list[str] | None = pydantic.Field(None, description="Values that mean missing in every column.")
-    decimal: str | None = pydantic.Field(None, description="The decimal mark: a point or a comma.")
-    thousands: str | None = pydantic.Field(None, description="The mark between groups of digits.")
-    date_order: Literal["dmy", "mdy"] | None = pydantic.Field(None, description="How to read 03/04/2021.")
-    on_bad_rows: Literal["error", "drop"] = pydantic.Field("error", description="What to do with unreadable rows.")
-    format: str | None = pydantic.Field(None, description="The file format, where the name does not tell it.")
-    header: bool | None = pydantic.Field(None, description="Whether a row names the columns.")
-    skip_rows: int | None = pydantic.Field(None, ge=0, description="How many rows lie above the table.")
-    totals_row: bool | None = pydantic.Field(None, description="Whether the last row is a total, to be left out.")
-    keep_empty_rows: bool = pydantic.Field(False, description="Read a row of bare delimiters as missing values.")
-    quote: str | None = pydantic.Field(None, description="The character around fields; empty for none.")
-    escape: str | None = pydantic.Field(None, description="The character before a literal quote; empty for none.")
-    skip_spaces: bool | None = pydantic.Field(None, description="Whether to ignore spaces after a delimiter.")
-    sheet: str | None = pydantic.Field(None, description="A workbook's sheet or a page's table: name, or index from 0.")
-    widths: list[pydantic.PositiveInt] | None = pydantic.Field(None, description="Field widths of fixed-width text.")
+    names: list[str] | None = pydantic.Field(default=None, description="Names for the columns, in order.")
+    delimiter: str | None = pydantic.Field(default=None, description="The character between fields.")
+    encoding: str = pydantic.Field(default="utf-8", description="The text encoding. It is never detected.")
+    na_values: list[str] | None = pydantic.Field(default=None, description="Values that mean missing in every column.")
+    decimal: str | None = pydantic.Field(default=None, description="The decimal mark: a point or a comma.")
+    thousands: str | None = pydantic.Field(default=None, description="The mark between groups of digits.")
+    date_order: Literal["dmy", "mdy"] | None = pydantic.Field(default=None, description="How to read 03/04/2021.")
+    on_bad_rows: Literal["error", "drop"] = pydantic.Field(
+        default="error", description="What to do with unreadable rows."
+    )
+    format: str | None = pydantic.Field(default=None, description="The file format, where the name does not tell it.")
+    header: bool | None = pydantic.Field(default=None, description="Whether a row names the columns.")
+    skip_rows: int | None = pydantic.Field(default=None, ge=0, description="How many rows lie above the table.")
+    totals_row: bool | None = pydantic.Field(
+        default=None, description="Whether the last row is a total, to be left out."
+    )
+    keep_empty_rows: bool = pydantic.Field(
+        default=False, description="Read a row of bare delimiters as missing values."
+    )
+    quote: str | None = pydantic.Field(default=None, description="The character around fields; empty for none.")
+    escape: str | None = pydantic.Field(
+        default=None, description="The character before a literal quote; empty for none."
+    )
+    skip_spaces: bool | None = pydantic.Field(default=None, description="Whether to ignore spaces after a delimiter.")
+    sheet: str | None = pydantic.Field(
+        default=None, description="A workbook's sheet or a page's table: name, or index from 0."
+    )
+    widths: list[pydantic.PositiveInt] | None = pydantic.Field(
+        default=None, description="Field widths of fixed-width text."
+    )
 
     @pydantic.field_validator("delimiter", "quote", "escape")
     @classmethod

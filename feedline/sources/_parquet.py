@@ -22,6 +22,7 @@ from feedline.sources._reader import (
     row_locator,
 )
 from feedline.sources._source import Chunk
+from feedline.sources._values import is_text
 
 _DICTIONARY_ROWS = 16_384
 """In a smaller row group, merging dictionaries later costs more than reading one saves."""
@@ -54,23 +55,18 @@ class ParquetReader(Reader):
                 return
             schema = parquet.schema_arrow
             names = find_columns(file, schema.names, request.columns)
-            encoded = [
-                name
-                for name, asked in zip(names, request.columns, strict=True)
-                if asked in request.repetitive and schema.field(name).type in (pa.string(), pa.large_string())
-            ]
-            if encoded and starts[-1] >= _DICTIONARY_ROWS * metadata.num_row_groups:
+            encoded = []
+            if starts[-1] >= _DICTIONARY_ROWS * metadata.num_row_groups:
+                asked = {name for name, ours in zip(names, request.columns, strict=True) if ours in request.repetitive}
+                encoded = [field.name for field in schema if field.name in asked and is_text(field.type)]
+            if encoded:
                 parquet = _parquet_file(file, source, metadata=metadata, read_dictionary=encoded)
-            else:
-                encoded = []
-            expanding = [
-                name for name in names if name not in encoded and not pa.types.is_primitive(schema.field(name).type)
-            ]
+            plain = [name for name in names if name not in encoded]
             stop = starts[-1] if piece.stop is None else piece.stop
             for group, (row, end) in enumerate(itertools.pairwise(starts)):
                 if end <= piece.start or row >= stop:
                     continue
-                rows = min(request.rows or CHUNK_ROWS, _rows_per_chunk(parquet, group, expanding))
+                rows = min(request.rows or CHUNK_ROWS, _rows_per_chunk(parquet, group, plain))
                 for batch in parquet.iter_batches(rows, [group], names, use_threads=False):
                     first, last = max(row, piece.start), min(row + len(batch), stop)
                     if first < last:
@@ -89,9 +85,9 @@ def _opened(file: File) -> Iterator[tuple[pa.NativeFile, pq.ParquetFile]]:
 
 def _parquet_file(file: File, source: pa.NativeFile, **options: object) -> pq.ParquetFile:
     # Remote column chunks are fetched in a few large requests; local ones stream, however large the row group.
-    local = file.location.is_local
+    remote, local = isinstance(source, pa.PythonFile), isinstance(source, pa.OSFile)
     return pq.ParquetFile(
-        source, pre_buffer=not local, buffer_size=(1 << 20) * local, page_checksum_verification=True, **options
+        source, pre_buffer=remote, buffer_size=(1 << 20) * local, page_checksum_verification=True, **options
     )
 
 
@@ -99,11 +95,12 @@ def _group_starts(metadata: pq.FileMetaData) -> list[int]:
     return [0, *itertools.accumulate(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))]
 
 
-def _rows_per_chunk(parquet: pq.ParquetFile, position: int, expanding: list[str]) -> int:
+def _rows_per_chunk(parquet: pq.ParquetFile, position: int, plain: list[str]) -> int:
     """Divide a row group into equal parts, none larger than a chunk."""
     group = parquet.metadata.row_group(position)
     size = group.total_byte_size
-    if expanding and size * group.num_rows > 4 * CHUNK_BYTES:
+    schema = parquet.schema_arrow if size * group.num_rows > 4 * CHUNK_BYTES else None
+    if schema and (expanding := [name for name in plain if not pa.types.is_primitive(schema.field(name).type)]):
         # The footer counts a repeated value once, however long it is. The first rows show what it grows to.
         probe = next(parquet.iter_batches(32, [position], expanding, use_threads=False))
         size = max(size, probe.nbytes * group.num_rows // len(probe))

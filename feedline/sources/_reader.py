@@ -100,7 +100,7 @@ class WholeFileReader(Reader):
 
     def _chunk(self, file: File) -> Chunk:
         loaded = self._loaded
-        return loaded[1] if loaded and str(loaded[0]) == str(file) else self.load(file)
+        return loaded[1] if loaded and loaded[0].key == file.key else self.load(file)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_loaded": None}
@@ -108,9 +108,11 @@ class WholeFileReader(Reader):
 
 def find_columns(file: File, present: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """The file's own names for the `wanted` columns, which may differ in case or outer spaces."""
+    if present == wanted:
+        return list(wanted)
     check_names(file, present)
-    own = {loosely(name): name for name in present if name not in wanted} if set(wanted) - set(present) else {}
     exact = set(present)
+    own = {loosely(name): name for name in exact.difference(wanted)}
     if missing := [name for name in wanted if name not in exact and loosely(name) not in own]:
         raise DataError(f"{file} has no column {listed(missing)}, which other files have. It has {listed(present)}.")
     return [name if name in exact else own[loosely(name)] for name in wanted]
@@ -125,9 +127,13 @@ def select(table: pa.Table, file: File, wanted: Sequence[str], *, fill: bool = F
     return renamed(table.select(find_columns(file, table.column_names, wanted)), wanted)
 
 
+def bare_rows(count: int) -> pa.Table:
+    """A table with no columns that still knows its length."""
+    return pa.table({"": pa.nulls(count)}).select([])
+
+
 def renamed(table: pa.Table, names: Sequence[str]) -> pa.Table:
-    # A table with no columns would lose its row count.
-    return table.rename_columns(list(names)) if names else table
+    return table.rename_columns(list(names)) if table.schema.names != list(names) else table
 
 
 def check_names(file: File, names: Sequence[str]) -> None:

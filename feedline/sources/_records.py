@@ -94,6 +94,9 @@ class Records:
     def fields(self, row: int) -> list[str]:
         """One row's fields, for samples and messages."""
         start, stop = (int(edge[row]) for edge in self.bounds)
+        line, dialect = self.data[start:stop], self.dialect
+        if not (dialect.skip_spaces or any(mark and mark.encode() in line for mark in (dialect.quote, dialect.escape))):
+            return line.decode(errors="replace").split(dialect.delimiter)
         cuts = self.delimiters[slice(*np.searchsorted(self.delimiters, [start, stop]))].tolist()
         starts = [start, *(cut + 1 for cut in cuts)]
         return [self._unquote(self.data[a:b]) for a, b in zip(starts, [*cuts, stop], strict=True)]
@@ -119,6 +122,8 @@ class Records:
         quote = self.dialect.quote.encode()
         if not quote or quote not in self.data or not len(quotes := np.flatnonzero(self._bytes == quote[0])):
             return _NOWHERE, _NOWHERE
+        if self._pair_up(quotes):
+            return quotes, _NOWHERE
         # A run of quotes with an even length changes nothing. An odd one ends quoted text wherever it is, and
         # begins it only at the start of a field. So the state is the parity of such runs since the last other one.
         firsts, lengths = _runs(quotes)
@@ -133,6 +138,11 @@ class Records:
         openers = firsts[untidy]
         openers[before[untidy]] = edges[np.searchsorted(edges, openers[before[untidy]]) - 1]
         return edges, openers
+
+    def _pair_up(self, quotes: np.ndarray) -> bool:
+        """Whether the quotes simply open and close in turn, as they do in well-formed text."""
+        neighbours = (self._at(quotes[::2] - 1, _LF), self._at(quotes[1::2] + 1, _LF))
+        return all((self._is_boundary(found) | (found == ord(self.dialect.quote))).all() for found in neighbours)
 
     def _beyond_spaces(self, positions: np.ndarray, step: int, skip: bool) -> np.ndarray:
         """The byte at each position, or the nearest other than a space if `skip`."""

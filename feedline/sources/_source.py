@@ -18,6 +18,7 @@ from feedline.sources._values import Spelling
 
 __all__ = ["Chunk", "InProcess", "Source", "Spelling", "Workers"]
 
+HEAD_BYTES = 64 << 20
 SPELLING_ROWS = 10_000
 SPELLING_CELLS = 500_000
 
@@ -91,7 +92,10 @@ class Source(ABC):
         """
 
     def head(self, rows: int) -> pa.Table:
-        """The first rows, whatever the partitioning. This reads everything, so a large source overrides it."""
+        """The first rows, whatever the partitioning; perhaps fewer, once they fill `HEAD_BYTES`.
+
+        This reads everything, so a large source overrides it.
+        """
         return self.read(InProcess()).slice(0, rows)
 
     def match(self, name: str) -> str:
@@ -124,7 +128,8 @@ class Source(ABC):
             return {}
         rows = min(SPELLING_ROWS, SPELLING_CELLS // len(self.columns) + 100)
         head = self.head(rows)
-        scan = partial(self._scan, workers) if head.num_rows == rows else None
+        complete = head.num_rows < rows and head.nbytes < HEAD_BYTES // 2
+        scan = None if complete else partial(self._scan, workers)
         speller = Speller(self.name, self.options, self.untyped, head, scan, self._note)
         return speller.settle(numbers, dates, fallback or {})
 

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import pyarrow as pa
 
 from feedline.errors import DataError, FeedlineError
 from feedline.sources._file import File
-from feedline.sources._reader import CHUNK_BYTES, CHUNK_ROWS, Piece, Reader, Request
+from feedline.sources._reader import CHUNK_BYTES, CHUNK_ROWS, Piece, Reader, Request, bare_rows
 from feedline.sources._source import Chunk, Workers
 from feedline.sources._text import apply_na_values
 from feedline.sources._values import contiguous, is_text
@@ -160,16 +160,16 @@ def _merge(held: list[Chunk], request: Request) -> Chunk:
     starts = [0, *itertools.accumulate(len(chunk.table) for chunk in held)]
     locate = partial(_locate, starts, [chunk.locate for chunk in held])
     malformed = sum(chunk.malformed for chunk in held)
-    table = pa.Table.from_batches([batch for chunk in held for batch in chunk.table.to_batches()], held[0].table.schema)
+    table = pa.concat_tables(chunk.table for chunk in held)
     held.clear()
     if not request.columns:
-        return Chunk(table, locate, malformed)
+        return Chunk(bare_rows(starts[-1]), locate, malformed)
     repetitive = set(request.repetitive)
-    columns: list[Any] = [
+    columns = []
+    for name, column in zip(request.columns, table.columns, strict=True):
+        joined = contiguous(column)
         # Hashing the joined column once is faster than the CSV reader's dictionary for each block.
-        contiguous(column.dictionary_encode() if name in repetitive and is_text(column.type) else column)
-        for name, column in zip(request.columns, table.columns, strict=True)
-    ]
+        columns.append(joined.dictionary_encode() if name in repetitive and is_text(joined.type) else joined)
     schema = pa.schema(field.with_type(column.type) for field, column in zip(table.schema, columns, strict=True))
     return Chunk(pa.table(columns, schema=schema), locate, malformed)
 

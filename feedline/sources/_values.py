@@ -17,6 +17,8 @@ _MARKERS = (
     *("#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
 )
 MARKERS = frozenset(marker.lower() for marker in _MARKERS)
+TRUE, FALSE = pa.scalar(True), pa.scalar(False)
+"""Making a scalar takes longer than a kernel's work on a short array."""
 _MARKER_ARRAY = pa.array(sorted({*_MARKERS, *MARKERS}))
 
 
@@ -72,7 +74,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
     """Which values match the whole of `pattern`. Nulls do not."""
-    return np.asarray(pc.match_substring_regex(text, f"^(?:{pattern})$").fill_null(False))
+    return np.asarray(pc.coalesce(pc.match_substring_regex(text, f"^(?:{pattern})$"), FALSE))
 
 
 def null_where(array: pa.Array, mask: Any) -> pa.Array:

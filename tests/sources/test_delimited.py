@@ -10,7 +10,17 @@ import pyarrow as pa
 import pytest
 
 from feedline.errors import ConfigError, DataError
-from feedline.sources import BadValues, SourceOptions, Spelling, _limits, _lines, _tasks, as_numbers, open_files
+from feedline.sources import (
+    BadValues,
+    SourceOptions,
+    Spelling,
+    _file_source,
+    _limits,
+    _lines,
+    _tasks,
+    as_numbers,
+    open_files,
+)
 from tests.sources.conftest import Remote, flat, places, read, sizes
 
 CLEAN = {"id": ["1", "2", "3"], "city": ["Zürich", "a, b", None], "price": ["1.5", "2", "4"]}
@@ -46,6 +56,9 @@ SAVED_AS = {
     "spaces around names": TEXT.replace("id,city,", "id ,city ,"),
     "single quotes": "'id','city','price'\n1,'Zürich',1.5\n2,'a, b',2\n3,'',4\n",
     "pandas index": ',id,city,price\n0,1,Zürich,1.5\n1,2,"a, b",2\n2,3,,4\n',
+    "pandas index, twice": ',Unnamed: 0,id,city,price\n0,0,1,Zürich,1.5\n1,1,2,"a, b",2\n2,2,3,,4\n',
+    "R write.table with spaces": '"id" "city" "price"\n"1" 1 "Zürich" 1.5\n"2" 2 "a, b" 2\n"3" 3 "" 4\n',
+    "more comments than rows": "# note\n" * 9 + TEXT,
     "R write.csv": '"","id","city","price"\n"1",1,"Zürich",1.5\n"2",2,"a, b",2\n"3",3,"",4\n',
     "R write.table": '"id"\t"city"\t"price"\n"x"\t1\t"Zürich"\t1.5\n"y"\t2\t"a, b"\t2\n"z"\t3\t""\t4\n',
 }
@@ -75,6 +88,11 @@ def test_every_way_of_saving_gives_the_clean_table(write, text):
         ("|1x3 validator\n1, a\n2, b\n", {}, {"column_0": ["1", "2"], "column_1": ["a", "b"]}),
         ("land,2019,2020\nNO,5,6\n", {}, {"land": ["NO"], "2019": ["5"], "2020": ["6"]}),
         ("0,1,2\n5,6,7\n", {}, {"0": ["5"], "1": ["6"], "2": ["7"]}),
+        ("0,1\n5.5,6\n", {}, {"0": ["5.5"], "1": ["6"]}),
+        ("0,1\n5,6\n", {}, {"column_0": ["0", "5"], "column_1": ["1", "6"]}),
+        ("Made:,2024-01-01\nBy:,Ann\nx,y\n1,a\n2,b\n3,c\n", {}, {"x": ["1", "2", "3"], "y": ["a", "b", "c"]}),
+        ("Report, 2024\nx,y\n1,a\n2,b\n3,c\n", {}, {"x": ["1", "2", "3"], "y": ["a", "b", "c"]}),
+        ("x,y\nabc,a\n1,b\n2,c\n3,d\n", {}, {"x": ["abc", "1", "2", "3"], "y": ["a", "b", "c", "d"]}),
         ("#,name\n1,a\n2,b\n", {}, {"#": ["1", "2"], "name": ["a", "b"]}),
         ("a,,c\n1,2,3\n", {}, {"a": ["1"], "column_1": ["2"], "c": ["3"]}),
         ("a,b,c\n1,,\nx,y,z\n", {}, {"a": ["1", "x"], "b": [None, "y"], "c": [None, "z"]}),
@@ -251,6 +269,11 @@ def test_chunks_are_bounded_however_long_the_partition(write, monkeypatch):
     (chunks,) = open_files(write("a,b\n" + f"1,{'x' * 96}\n" * 1000)).map(sizes, Remote(), ["b"])
     assert 10 < max(rows for rows, _ in chunks) <= 50
     assert sum(rows for rows, _ in chunks) == 1000
+
+
+def test_the_head_of_very_long_rows_is_bounded(write, monkeypatch):
+    monkeypatch.setattr(_file_source, "HEAD_BYTES", 1)
+    assert 0 < len(open_files(write("a,b\n" + f"1,{'x' * 100_000}\n" * 30)).head(30)) < 15
 
 
 def test_repetitive_columns_come_as_dictionaries(write):

@@ -207,6 +207,7 @@ def test_spanning_html_cells(write):
 def test_fixed_width(write):
     text = "Staff list\n\nfull name   age\n---------   ---\nAnn Lee       7\nBob Ray Jr  104\n"
     assert read(write(text, "t.fwf")) == {"full name": ["Ann Lee", "Bob Ray Jr"], "age": ["7", "104"]}
+    assert read(write("a  b\n100.5  2\n3  40000\n", "t.txt")) == {"a": ["100.5", "3"], "b": ["2", "40000"]}
     assert read(write("00712\n00834\n", "t.txt"), widths=[3, 2], names=["a", "b"]) == {
         "a": ["007", "008"],
         "b": ["12", "34"],
