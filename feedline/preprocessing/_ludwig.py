@@ -15,7 +15,11 @@ _FEATURE = {
     *("dependencies", "calibration", "threshold", "top_k", "clip", "num_classes", "input_size", "augmentation"),
     "default_validation_metric",
 }
-_FEATURE_PREPROCESSING = {"computed_fill_value", "computed_outlier_fill_value", "cache_encoder_embeddings"}
+_FEATURE_PREPROCESSING = {
+    *("computed_fill_value", "computed_outlier_fill_value", "cache_encoder_embeddings", "padding_symbol"),
+    *("unknown_symbol", "ngram_size", "compute_idf", "prompt", "infer_image_num_channels", "requires_equal_dimensions"),
+    *("num_classes", "infer_image_num_classes", "mode", "prefetch_size", "lazy_cache_dir"),
+}
 _PREPROCESSING = {"global_max_sequence_length"}
 _TRAINER = {
     *("optimizer", "learning_rate_scheduler", "learning_rate_scaling", "gradient_clipping"),

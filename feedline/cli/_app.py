@@ -1,0 +1,45 @@
+"""The commands, and how their failures end the process."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from feedline._version import __version__
+from feedline.cli import _data, _models
+from feedline.cli._console import say
+from feedline.cli._flags import with_groups
+from feedline.errors import FeedlineError
+
+USER_ERROR = 2
+
+app = typer.Typer(
+    help="From a table to a trained model and its predictions, with the same answer on any engine.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (_data.inspect, _data.preprocess, _models.train, _models.evaluate, _models.predict):
+    app.command()(with_groups(command))
+app.command()(_models.install_horovod)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"feedline {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="feedline")
+    except FeedlineError as error:
+        say(f"Error: {error}")
+        sys.exit(USER_ERROR)

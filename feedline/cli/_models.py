@@ -1,0 +1,139 @@
+"""The commands `train`, `evaluate`, `predict` and `install-horovod`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from feedline.cli._console import print_json, print_table, working
+from feedline.cli._data import Seed, described, seeded, summary
+from feedline.cli._flags import Data, Json, Reading, Run, Running, Task
+from feedline.errors import ConfigError
+
+Metrics = Mapping[str, Mapping[str, Any]]
+
+_LOGGERS = {
+    "print": "PrintCallback",
+    "json": "JsonLoggerCallback",
+    "tensorboard": "TBXLoggerCallback",
+    "mlflow": "MLflowLoggerCallback",
+}
+
+
+def train(
+    data: Data,
+    out: Annotated[str, Option(metavar="RUN", help="The folder or URL for the run.", show_default=False)],
+    epochs: Annotated[int | None, Option(help="By default, until the validation loss stops falling.")] = None,
+    batch_size: Annotated[int | None, Option(help="Rows in a step, over all workers.")] = None,
+    learning_rate: float | None = None,
+    workers: Annotated[int | None, Option(help="How many Ray workers train.")] = None,
+    strategy: Annotated[str | None, Option(help="horovod, ddp or auto.")] = None,
+    checkpoint_every: Annotated[int | None, Option(help="Steps between checkpoints. By default, an epoch.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the run's last checkpoint.")] = False,
+    log: Annotated[list[str] | None, Option(help=f"Log each epoch: {', '.join(_LOGGERS)}. Repeatable.")] = None,
+    seed: Seed = None,
+    as_json: Json = False,
+    *,
+    task: Task,
+    running: Running,
+    reading: Reading,
+) -> None:
+    """Prepare the data, train the default network, and test it."""
+    from feedline import models
+
+    with working():
+        config = task.load(reading, running)
+        with running.make_backend(config.backend, num_workers=workers, strategy=strategy) as backend:
+            # Made first, so that a wrong flag or a missing extra is reported before any work is done.
+            trainer = backend.create_trainer(
+                epochs=epochs,
+                batch_size=batch_size,
+                learning_rate=learning_rate,
+                checkpoint_every=checkpoint_every,
+                seed=seed,
+                callbacks=[_logger(name) for name in log or ()],
+            )
+            prepared = backend.preprocess(data, config, **seeded(seed))
+            history = trainer.train(prepared.train, prepared.validation, prepared.test, save_path=out, resume=resume)
+            baseline = models.baseline_scores(prepared.test) if len(prepared.test) else {}
+    test = trainer.test_metrics or {}
+    if as_json:
+        facts = {"test": test, "baseline": baseline, "resumed_from_step": trainer.resumed_from_step}
+        print_json(summary(prepared) | facts | {"epochs": len(history), "run": out})
+        return
+    print(described(prepared))
+    if test:
+        print("\nOn the test rows, beside always predicting the training mean or the commonest class:")
+        _print_metrics(model=test, baseline=baseline)
+    print(f"\nThe run is in {out}")
+
+
+def evaluate(run: Run, data: Data, as_json: Json = False, *, running: Running, reading: Reading) -> None:
+    """Score a run on data that has the target column."""
+    from feedline.predict import load
+
+    with working(), running.make_backend() as backend:
+        metrics = load(run, backend=backend).batch_evaluation(data, **reading.options())
+    if as_json:
+        print_json(metrics)
+    else:
+        _print_metrics(value=metrics)
+
+
+def predict(
+    run: Run,
+    data: Data,
+    out: Annotated[
+        str,
+        Option(metavar="FILE", help="A .csv, .tsv, .parquet, .feather, .jsonl or .xlsx file, or a folder for parts."),
+    ],
+    keep: Annotated[list[str] | None, Option(metavar="COL", help="A column to copy along. Repeatable.")] = None,
+    as_json: Json = False,
+    *,
+    running: Running,
+    reading: Reading,
+) -> None:
+    """Write a prediction for each row, in the rows' order."""
+    from feedline.predict import load
+
+    with working(), running.make_backend() as backend:
+        load(run, backend=backend).batch_predict(data, keep=keep or (), output=out, **reading.options())
+    if as_json:
+        print_json({"output": out})
+    else:
+        print(f"The predictions are in {out}")
+
+
+def install_horovod(
+    wheel_dir: Annotated[Path | None, Option(help="Where to keep the wheel, so that it is built only once.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Build Horovod against the installed torch, and install it. The first build takes some minutes."""
+    from feedline.train._horovod_build import install_horovod
+
+    with working():
+        wheel = install_horovod(wheel_dir)
+    if as_json:
+        print_json({"wheel": str(wheel)})
+    else:
+        print(f"Installed {wheel}")
+
+
+def _logger(name: str) -> Any:
+    import feedline.train
+    from feedline._messages import unknown
+
+    if name not in _LOGGERS:
+        raise ConfigError(f"--log: {unknown('logger', name, _LOGGERS)}")
+    return getattr(feedline.train, _LOGGERS[name])()
+
+
+def _print_metrics(**columns: Metrics) -> None:
+    first = next(iter(columns.values()))
+    rows = [
+        (output, metric, *(each.get(output, {}).get(metric) for each in columns.values()))
+        for output, metrics in first.items()
+        for metric in metrics
+    ]
+    print_table(("output", "metric", *columns), rows)
