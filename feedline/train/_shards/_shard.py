@@ -1,0 +1,252 @@
+"""One worker's rows of a table, behind the interface of Ray Train's data set shards."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline._extras import require
+from feedline._messages import unknown
+from feedline.errors import ConfigError, DataError
+from feedline.loader._dataset import _check_whole
+from feedline.loader._order import EpochOrder, share_sizes
+from feedline.preprocessing._encoding import ROW
+from feedline.train._shards._table import SharedTable, column_array
+
+Columns = Sequence[str] | Sequence[Sequence[str]] | Mapping[str, Sequence[str]]
+"""Names, or a list or dict of lists of names for a model with several inputs."""
+
+_FORMATS = {"pandas": "pandas", "native": "pandas", "numpy": "numpy", "default": "numpy", "pyarrow": "pyarrow"}
+
+
+@dataclass(frozen=True, repr=False)
+class Shard:
+    """Every `world_size`-th row of an epoch, starting at `rank`.
+
+    So the workers' k-th batches together are the k-th batch of one worker whose batches are as many times larger.
+    """
+
+    table: SharedTable
+    rank: int
+    world_size: int
+    seed_and_epoch: tuple[int, int] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Shard {self.rank} of {self.world_size}: {self.count():,} rows>"
+
+    def count(self) -> int:
+        return int(share_sizes(len(self.table), self.world_size)[self.rank])
+
+    def schema(self) -> pa.Schema:
+        return self.table.schema
+
+    def iter_epochs(self, max_epoch: int = -1, *, seed: int = 0, start_epoch: int = 0) -> Iterator[Shard]:
+        """A shard for each epoch, each from a new shuffle of all workers' rows. Endless unless `max_epoch` is given."""
+        epochs = itertools.count(start_epoch) if max_epoch < 0 else range(start_epoch, max_epoch)
+        return (replace(self, seed_and_epoch=(seed, epoch)) for epoch in epochs)
+
+    def iter_rows(self, *, prefetch_blocks: int = 0) -> Iterator[dict[str, Any]]:
+        """Each row as a dict of plain values. Ranks may differ by one row."""
+        return (row for run in self._runs(1) for batch in run.to_batches(1024) for row in batch.to_pylist())
+
+    def iter_batches(
+        self,
+        batch_size: int | None = 256,
+        batch_format: str = "pandas",
+        drop_last: bool = False,
+        *,
+        prefetch_blocks: int = 0,
+    ) -> Iterator[Any]:
+        """Frames, dicts of arrays ("numpy") or Arrow tables ("pyarrow"). Every rank gets as many, and none is empty."""
+        if batch_format not in _FORMATS:
+            raise ConfigError(unknown("batch_format", batch_format, _FORMATS))
+        sizes = self._sizes(batch_size, drop_last)
+        if _FORMATS[batch_format] == "numpy":
+            return self._batches(sizes, _arrays)
+        if batch_format == "pyarrow":
+            return self._batches(sizes, lambda run: run)
+        return (rows.reset_index(drop=True) for rows in self._batches(sizes, pa.Table.to_pandas))
+
+    def to_torch(
+        self,
+        *,
+        label_column: str | None = None,
+        feature_columns: Columns | None = None,
+        label_column_dtype: Any = None,
+        feature_column_dtypes: Any = None,
+        batch_size: int | None = 1,
+        drop_last: bool = False,
+        unsqueeze_label_tensor: bool = True,
+        prefetch_blocks: int = 0,
+    ) -> Any:
+        """An `IterableDataset` of (features, label), shaped (rows, columns) and (rows, 1)."""
+        require("torch", "torch")
+        from feedline.train._shards._torch import ShardBatches, tensors
+
+        features, sizes = self._features(feature_columns, label_column), self._sizes(batch_size, drop_last)
+        convert = partial(
+            tensors, features, feature_column_dtypes, label_column, label_column_dtype, unsqueeze_label_tensor
+        )
+        return ShardBatches(partial(self._batches, sizes, convert), len(sizes))
+
+    def to_tf(
+        self,
+        *,
+        output_signature: Any,
+        label_column: str | None = None,
+        feature_columns: Columns | None = None,
+        batch_size: int | None = 1,
+        drop_last: bool = False,
+        prefetch_blocks: int = 0,
+    ) -> Any:
+        """A `tf.data.Dataset` of (features, label), or without a label of features, shaped as the signature says."""
+        tf = require("tensorflow", "tensorflow")
+        from feedline.train.tensorflow import prepare_dataset_shard
+
+        features, sizes = self._features(feature_columns, label_column), self._sizes(batch_size, drop_last)
+        groups = list(features.values()) if isinstance(features, dict) else features
+        groups = [groups] if isinstance(groups[0], str) else groups
+        groups = [*groups, [label_column]] if label_column else groups
+        signature = tuple(output_signature) if isinstance(output_signature, list) else output_signature
+        if isinstance(features, dict):  # TensorFlow takes a dict's values in the order of its sorted keys.
+            groups[: len(features)] = [features[key] for key in sorted(features)]
+        specs = tf.nest.flatten(signature)
+        if len(specs) != len(groups):
+            raise ConfigError(
+                f"output_signature has {len(specs)} TensorSpec(s), but the features and label make {len(groups)}."
+            )
+
+        def convert(run: pa.Table) -> list[np.ndarray]:
+            return [_fitted(matrix(run, names), spec) for names, spec in zip(groups, specs, strict=True)]
+
+        dataset = tf.data.Dataset.from_generator(
+            lambda: (tf.nest.pack_sequence_as(signature, batch) for batch in self._batches(sizes, convert)),
+            output_signature=signature,
+        )
+        return prepare_dataset_shard(dataset.apply(tf.data.experimental.assert_cardinality(len(sizes))))
+
+    def _features(self, columns: Any, label: str | None) -> Any:
+        """The checked feature columns, in lists: by default all but the label."""
+        known = self.table.schema.names
+        if isinstance(columns, Mapping):
+            return {key: self._features(names, label) for key, names in columns.items()}
+        columns = [columns] if isinstance(columns, str) else columns
+        columns = [name for name in known if name not in (label, ROW)] if columns is None else list(columns)
+        if not columns:
+            raise ConfigError("There are no feature columns. Name at least one in feature_columns.")
+        if not isinstance(columns[0], str):
+            return [self._features(names, label) for names in columns]
+        for name in [*columns, label] if label else columns:
+            if name not in known:
+                raise DataError(unknown("column", name, known))
+        return columns
+
+    def _sizes(self, batch_size: int | None, drop_last: bool) -> np.ndarray:
+        """The rows in each of this rank's batches."""
+        counts = share_sizes(len(self.table), self.world_size)
+        most, fewest = int(counts[0]), int(counts[-1])
+        if batch_size is None:
+            batch_size, drop_last = max(most, 1), False
+        _check_whole("batch_size", batch_size, least=1)
+        if drop_last:
+            return np.full(fewest // batch_size, batch_size)
+        steps = -(-most // batch_size)
+        if fewest < steps:
+            raise DataError(
+                f"{len(self.table):,} rows cannot give each of {self.world_size} workers {steps:,} batch(es) of 1 to "
+                f"{batch_size} rows. Pass drop_last=True to leave out the last {len(self.table) % self.world_size} "
+                "row(s), or use " + ("a larger batch_size." if fewest else "fewer workers.")
+            )
+        # A rank that is one row short of a last batch takes it from the batch before.
+        ends = np.minimum(np.arange(1, steps + 1) * batch_size, self.count() - np.arange(steps)[::-1])
+        return np.diff(ends, prepend=0)
+
+    def _batches(self, sizes: np.ndarray, convert: Callable[[pa.Table], Any]) -> Iterator[Any]:
+        """Convert many batches' rows at once, then cut them apart."""
+        left = iter(sizes.tolist())
+        # Runs must end where batches do, and of two batches even the first may have given up a row.
+        for run in self._runs(int(sizes[0] if len(sizes) > 2 else max(1, sizes.sum()))):
+            rows, start = convert(run), 0
+            while start < len(run):
+                if (size := next(left, None)) is None:
+                    return
+                yield _cut(rows, start, start + size)
+                start += size
+
+    def _runs(self, batch_size: int) -> Iterator[pa.Table]:
+        rows = batch_size * self.table.batches_per_run(batch_size)
+        order = _Dealt.of(self.table.order(self.seed_and_epoch), self.rank, self.world_size)
+        return self.table.read(order, range(-(-self.count() // rows)), rows)
+
+
+@dataclass(frozen=True)
+class _Dealt(EpochOrder):
+    """The positions of an epoch that fall to one rank, as an order of their own."""
+
+    whole: EpochOrder
+    rank: int
+    world_size: int
+
+    @classmethod
+    def of(cls, whole: EpochOrder, rank: int, world_size: int) -> _Dealt:
+        return cls(**vars(whole), whole=whole, rank=rank, world_size=world_size)
+
+    @property
+    def rows(self) -> int:
+        return int(share_sizes(self.whole.rows, self.world_size)[self.rank])
+
+    @property
+    def lanes(self) -> int:
+        return 1
+
+    def locate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.whole.locate(positions * self.world_size + self.rank)
+
+    def last_positions(self) -> np.ndarray:
+        return self.whole.last_positions() // self.world_size
+
+
+def numbers(run: pa.Table, name: str) -> np.ndarray:
+    """A column that is to become a tensor."""
+    values = column_array(run[name])
+    if pa.types.is_decimal(run[name].type) or pa.types.is_boolean(run[name].type):
+        values = values.astype(float) if values.dtype == object else values
+    if values.dtype.kind not in "biuf":
+        raise DataError(
+            f"Column {name!r} holds {run[name].type} values, which make no tensor: it needs numbers, or lists of one "
+            "length. Leave it out of the feature columns, or encode it first with backend.preprocess."
+        )
+    return values
+
+
+def matrix(run: pa.Table, names: Sequence[str]) -> np.ndarray:
+    return np.concatenate([numbers(run, name).reshape(len(run), -1) for name in names], axis=1)
+
+
+def _fitted(values: np.ndarray, spec: Any) -> np.ndarray:
+    shape = None if spec.shape.rank is None else [-1 if size is None else size for size in spec.shape[1:]]
+    try:
+        values = values if shape is None else values.reshape(len(values), *shape)
+    except ValueError:
+        raise ConfigError(
+            f"output_signature has the shape {spec.shape} for {values.shape[1]} value(s) a row."
+        ) from None
+    return values.astype(spec.dtype.as_numpy_dtype, copy=False)
+
+
+def _arrays(run: pa.Table) -> dict[str, np.ndarray]:
+    return {name: np.require(column_array(run[name]), requirements="W") for name in run.column_names}
+
+
+def _cut(rows: Any, start: int, stop: int) -> Any:
+    if isinstance(rows, dict):
+        return {key: _cut(part, start, stop) for key, part in rows.items()}
+    if isinstance(rows, list | tuple):
+        return type(rows)(_cut(part, start, stop) for part in rows)
+    return None if rows is None else rows[start:stop]

@@ -1,0 +1,161 @@
+"""Read a source once, on its own workers, into pieces that training workers can fetch.
+
+Training workers hold their CPUs, so on a small cluster any data work that was left for later would never run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline import _ray
+from feedline._extras import require
+from feedline._storage import Location, unique_name
+from feedline.cache._store import default_cache_dir
+from feedline.engine import DaskEngine, PandasEngine
+from feedline.engine._frames import open_source
+from feedline.engine._rows import cut
+from feedline.errors import ConfigError, StorageError
+from feedline.loader import Dataset, PreparedData
+from feedline.preprocessing._natural import lossless_types
+from feedline.preprocessing._raw import _telling_values
+from feedline.sources import BadValues, Chunk, Source, Spelling, Workers, as_numbers, as_text, looks_like, unify
+from feedline.sources._file_source import FileSource
+from feedline.sources._values import contiguous, matches
+from feedline.train._shards._table import Piece, PreparedTable, SharedTable, StagedTable
+
+_PIECE_BYTES = 8 << 20
+_SAMPLE_ROWS = 1000
+
+
+@contextlib.contextmanager
+def share(data: Any, columns: Sequence[str] | None = None) -> Iterator[SharedTable]:
+    """A path, URL, frame, Ray Dataset, `Source` or prepared `Dataset`, readable by any worker until the block ends.
+
+    Starts or joins Ray. `columns` limits what is read of a source.
+    """
+    if isinstance(data, PreparedData):
+        raise ConfigError("Give one part of the prepared data, such as prepared.train.")
+    with contextlib.ExitStack() as held:
+        held.enter_context(_ray.connect())
+        if isinstance(data, Dataset):
+            _ray.check_shared(data._stored.folder, writable=False)
+            yield PreparedTable(data)
+            return
+        on_ray, on_threads = DaskEngine(use_ray=True), PandasEngine()
+        held.callback(on_ray.stop)
+        held.callback(on_threads.stop)
+        source = data if isinstance(data, Source) else open_source(data, on_ray)
+        names = source.columns if columns is None else list(dict.fromkeys(map(source.match, columns)))
+        folder = Location.of(default_cache_dir()) / f".shards-{unique_name()}"
+        held.callback(folder.remove)
+        table = _stage(source, on_ray if _worth_spreading(source) else on_threads, names, folder)
+        if folder.exists():
+            _ray.check_shared(folder, writable=False)
+        yield table
+
+
+def _worth_spreading(source: Source) -> bool:
+    """Whether other nodes can help to read these files. A distributed frame has workers of its own."""
+    if not isinstance(source, FileSource) or len(_ray.live_nodes()) == 1:
+        return False
+    try:
+        _ray.check_shared(source.files[0].location, writable=False)
+    except StorageError:
+        return False
+    return True
+
+
+@dataclass
+class _Partition:
+    pieces: list[Piece] = field(default_factory=list)
+    samples: list[dict[str, pa.Array]] = field(default_factory=list)
+    """Values of each type that each column has, from which a type for them all can be found."""
+    misjudged: set[str] = field(default_factory=set)
+    """The columns that begin as numbers or truth values, and turn out to be text."""
+
+
+def _stage(source: Source, workers: Workers, columns: list[str], folder: Location) -> StagedTable:
+    readings = _readings(source, workers, columns) if source.untyped else {}
+    while True:
+        partitions = source.map(partial(_stage_partition, readings, folder), workers, columns, stage="Reading")
+        misjudged = set().union(*(partition.misjudged for partition in partitions))
+        if not misjudged:
+            break
+        readings = {name: reading for name, reading in readings.items() if name not in misjudged}
+    samples = [sample for partition in partitions for sample in partition.samples]
+    schema = pa.schema({name: _common_type(name, samples) for name in columns})
+    return StagedTable([piece for partition in partitions for piece in partition.pieces], schema)
+
+
+def _readings(source: Source, workers: Workers, columns: list[str]) -> dict[str, Spelling | None]:
+    """The columns of a text file that hold numbers, with their spelling, and those that hold truth values."""
+    head = source.head(_SAMPLE_ROWS)
+    texts = {name: as_text(head[name]).cast(pa.string()).drop_null() for name in columns}
+    numbers = [name for name, text in texts.items() if looks_like(text) == "number"]
+    truths = [name for name, text in texts.items() if len(text) and matches(text, "(?i)true|false").all()]
+    return {**source.spellings(workers, numbers=numbers), **dict.fromkeys(truths)}
+
+
+def _stage_partition(readings: Mapping[str, Spelling | None], folder: Location, chunks: Iterator[Chunk]) -> _Partition:
+    partition = _Partition()
+    for chunk in chunks:
+        if not chunk.table.num_rows:
+            continue
+        columns = {name: _plain(chunk.table[name]) for name in chunk.table.column_names}
+        for name, spelling in readings.items():
+            if (values := _read(columns[name], spelling)) is None:
+                partition.misjudged.add(name)
+            else:
+                columns[name] = values
+        partition.samples.append({name: _telling_values(values) for name, values in columns.items()})
+        rows = pa.record_batch(columns)
+        for start, stop in cut(0, len(rows), max(1, len(rows) * _PIECE_BYTES // max(rows.nbytes, 1))):
+            partition.pieces.append(_hold(rows[start:stop], folder))
+    return partition
+
+
+def _plain(column: pa.ChunkedArray) -> pa.Array:
+    """Without dictionaries or extension types. A tensor column keeps its shape."""
+    values, shape = contiguous(column), getattr(column.type, "shape", None)
+    if shape and None not in shape and not values.null_count:
+        values = values.flatten()
+        for size in reversed(shape):
+            values = pa.FixedSizeListArray.from_arrays(values, size)
+    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+
+
+def _read(values: pa.Array, spelling: Spelling | None) -> pa.Array | None:
+    """Text as numbers, or without a spelling as truth values. None if it is neither, or holds codes such as 007."""
+    text = as_text(values).cast(pa.string())
+    try:
+        if spelling is None:
+            return text.cast(pa.bool_())
+        if "int64" in lossless_types(text):
+            return text.cast(pa.int64())
+        return None if matches(text, r"0\d+").any() else as_numbers(text, spelling)
+    except (BadValues, pa.ArrowInvalid):
+        return None
+
+
+def _hold(rows: pa.RecordBatch, folder: Location) -> Piece:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write_batch(rows)
+    data = np.frombuffer(sink.getvalue(), np.uint8)
+    if _ray.is_connected():
+        return Piece(require("ray", "ray").put(data), len(rows), len(data))
+    # Spark's workers have no line to Ray.
+    file = folder / f"{unique_name()}.arrows"
+    file.write_bytes(data.tobytes())
+    return Piece(file, len(rows), len(data))
+
+
+def _common_type(name: str, samples: list[dict[str, pa.Array]]) -> pa.DataType:
+    return unify([pa.table({name: sample[name]}) for sample in samples]).schema.types[0] if samples else pa.null()
