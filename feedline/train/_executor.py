@@ -88,7 +88,7 @@ class Executor:
             if session:
                 always.callback(session.close)
             always.callback(self.group.shutdown)
-            if session and len(self.group) and _ray.is_connected():
+            if session and len(self.group) and not self.group.busy and _ray.is_connected():
                 with contextlib.suppress(WorkersLostError):
                     self._backend.on_shutdown(self.group, self._config)
 
@@ -105,7 +105,7 @@ class Executor:
         """As `run`, but yields (rank, message) as `RayGroup.stream` does, and a `Restarted` between attempts."""
         assert isinstance(self.group, RayGroup), "Only workers in other processes run while the driver iterates."
         self.restarts = 0
-        if not len(self.group):  # An earlier run failed or was abandoned, which stopped the workers.
+        if self.group.busy or not len(self.group):  # An earlier run was abandoned, or failed.
             self.start()
         while True:
             try:

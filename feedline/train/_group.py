@@ -19,6 +19,8 @@ class WorkerGroup(ABC):
     """Processes that run functions together. Results come as lists by rank."""
 
     interrupted = False
+    busy = False
+    """Whether a run is under way, so that any other call would wait behind it."""
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -63,7 +63,7 @@ class Monitor:
         if record["epoch"] <= self._announced_epoch:  # Redone after a restart.
             return
         self._announced_epoch = record["epoch"]
-        logger.info("Epoch %d: %s", record["epoch"], note)
+        logger.debug("Epoch %d: %s", record["epoch"], note)
         stamp = {
             "_timestamp": time.time(),
             "_time_this_iter_s": record["seconds"],

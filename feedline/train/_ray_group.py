@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 from feedline import _ray
 from feedline._extras import require
-from feedline.errors import ConfigError, TrainingError
+from feedline.errors import ClusterError, ConfigError, TrainingError
 from feedline.train import _actor, _placement
 from feedline.train._actor import POLL_SECONDS, Host, Returned, Worker
 from feedline.train._context import WorkerContext
@@ -48,15 +48,18 @@ class RayGroup(WorkerGroup):
             _placement.check_feasible(self._scaling, workers)
             self._request = self._scaling.worker_resources(), workers
         resources, workers = self._request
-        with self._stopping_on_failure():
+        try:
             self._placement_group, workers = _placement.reserve(self._scaling, resources, workers)
             self.actors = [self._spawn(resources, bundle) for bundle in range(workers)]
             self._assign_ranks(self.execute(_actor.host))
             if self._setup:
                 self.execute(self._setup)
+        except BaseException:
+            self.shutdown()
+            raise
 
     def shutdown(self) -> None:
-        actors, self.actors = self.actors, []
+        actors, self.actors, self.busy = self.actors, [], False
         placement_group, self._placement_group = self._placement_group, None
         if not _ray.is_connected():
             return
@@ -77,6 +80,35 @@ class RayGroup(WorkerGroup):
         return super().execute_async(func, *args, **kwargs)
 
     def gather(self, pending: list[Any]) -> list[Any]:
+        try:
+            return self._gather(pending)
+        except BaseException:
+            # Calls that are still running may be waiting for the one that failed.
+            if _ray.is_connected() and self._ray.wait(pending, num_returns=len(pending), timeout=1)[1]:
+                self.shutdown()
+            raise
+
+    def run(self, func: Callable[[], T], listener: Listener) -> list[T]:
+        return listen(self.stream(func), listener)
+
+    def stream(self, func: Callable[[], Any]) -> Generator[tuple[int, Any], None, None]:
+        """Call `func` on every worker, and yield (rank, message) as they send them. Each rank ends with a `Returned`.
+
+        The first failure stops every worker, and so does closing the generator early.
+        """
+        self._check_running()
+        with _explaining_pickling():
+            shipped = self._ray.put(func)
+        actors, self.busy = self.actors, True
+        try:
+            yield from self._relay(shipped)
+        except BaseException:
+            if self.actors is actors:  # An abandoned stream may be closed long after the group has moved on.
+                self.shutdown()
+            raise
+        self.busy = False
+
+    def _gather(self, pending: list[Any]) -> list[Any]:
         results: dict[Any, Any] = {}
         watchdog = Watchdog(len(self), self._scaling.timeout_s)
         pings: dict[Any, int] = {}
@@ -91,40 +123,32 @@ class RayGroup(WorkerGroup):
             watchdog.check()
         return [results[call] for call in pending]
 
-    def run(self, func: Callable[[], T], listener: Listener) -> list[T]:
-        return listen(self.stream(func), listener)
-
-    def stream(self, func: Callable[[], Any]) -> Generator[tuple[int, Any], None, None]:
-        """Call `func` on every worker, and yield (rank, message) as they send them. Each rank ends with a `Returned`.
-
-        The first failure stops every worker, and so does closing the generator early.
-        """
-        self._check_running()
-        with _explaining_pickling():
-            shipped = self._ray.put(func)
-        with self._stopping_on_failure():
-            self.gather([actor.feedline_open.remote() for actor in self.actors])
-            runs = {actor.feedline_run.remote(shipped): rank for rank, actor in enumerate(self.actors)}
-            polls = {self._poll(rank): rank for rank in range(len(self))}
-            watchdog = Watchdog(len(self), self._scaling.timeout_s)
-            while polls:
-                # A run's own result shows only whether its function could be loaded.
-                for ready in self._ray.wait([*runs, *polls], timeout=POLL_SECONDS)[0]:
-                    if ready in runs:
-                        self._get(ready, runs.pop(ready))
-                        continue
-                    rank = polls.pop(ready)
-                    messages, beats = self._get(ready, rank)
-                    watchdog.heard(rank, beats)
-                    for message in messages:
-                        if isinstance(message, Raised):
-                            self._fail(message.error())
-                        yield rank, message
-                    if messages and isinstance(messages[-1], Returned):
-                        watchdog.release(rank)
-                    else:
-                        polls[self._poll(rank)] = rank
-                watchdog.check()
+    def _relay(self, shipped: Any) -> Iterator[tuple[int, Any]]:
+        actors = self.actors
+        self.gather([actor.feedline_open.remote() for actor in self.actors])
+        runs = {actor.feedline_run.remote(shipped): rank for rank, actor in enumerate(self.actors)}
+        polls = {self._poll(rank): rank for rank in range(len(self))}
+        watchdog = Watchdog(len(self), self._scaling.timeout_s)
+        while polls:
+            # A run's own result shows only whether its function could be loaded.
+            for ready in self._ray.wait([*runs, *polls], timeout=POLL_SECONDS)[0]:
+                if ready in runs:
+                    self._get(ready, runs.pop(ready))
+                    continue
+                rank = polls.pop(ready)
+                messages, beats = self._get(ready, rank)
+                watchdog.heard(rank, beats)
+                for message in messages:
+                    if isinstance(message, Raised):
+                        self._fail(message.error())
+                    yield rank, message
+                    if self.actors is not actors:
+                        raise TrainingError("This run's workers have been stopped.")
+                if any(isinstance(message, Returned) for message in messages):
+                    watchdog.release(rank)
+                else:
+                    polls[self._poll(rank)] = rank
+            watchdog.check()
 
     def _spawn(self, resources: dict[str, float], bundle: int) -> Any:
         custom = dict(resources)
@@ -190,6 +214,8 @@ class RayGroup(WorkerGroup):
         if not deaths:
             raise error from None
         rank = min(deaths)
+        if getattr(deaths[rank], "actor_init_failed", False):
+            raise ClusterError(f"A worker cannot start. Install Feedline on every node. Ray says: {deaths[rank]}")
         where = f" on {self.hosts[rank].address}" if rank < len(self.hosts) else ""
         message = f"The worker of rank {rank}{where} died (it crashed, was killed, ran out of memory or lost its node)."
         raise WorkersLostError(message, sorted(deaths)) from deaths[rank]
@@ -197,14 +223,6 @@ class RayGroup(WorkerGroup):
     def _check_running(self) -> None:
         if not self.actors:
             raise TrainingError("The workers are not running. Start them first.")
-
-    @contextlib.contextmanager
-    def _stopping_on_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.shutdown()
-            raise
 
 
 def listen(stream: Generator[tuple[int, Any], None, None], listener: Listener) -> list[Any]:

@@ -95,7 +95,6 @@ class RunWriter:
 
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:
         if self._replacing:
-            (self.folder / RECORD).remove()
             self.checkpoints.keep_only([])
             self._replacing = False
         step = checkpoint.info["step"]

@@ -36,7 +36,7 @@ def decode_state(data: bytes, where: object, *, allow_pickle: bool = False) -> A
         return _Decoder(arrays, where, allow_pickle).decode(header["state"])
     except (CacheError, ConfigError):
         raise
-    except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RuntimeError, safetensors.SafetensorError) as error:
         raise CacheError(f"{where} is damaged, or was not written by Feedline: {error!r}") from error
 
 

@@ -33,7 +33,9 @@ from feedline.train._scaling import Scaling
 from feedline.train._settings import TrainerSettings
 
 _CREATORS = [field.name for field in dataclasses.fields(Recipe)]
-_SECRET_KEY = re.compile(r"secret|passw|credential|storage_options|(^|_)(token|key)$", re.IGNORECASE)
+_SECRET_KEY = re.compile(
+    r"secret|passw|credential|storage_options|(^|api|access|auth|hf|private)_?(token|key)$", re.IGNORECASE
+)
 
 
 class ModelTrainer:

@@ -88,6 +88,31 @@ def test_an_exception_stops_everyone_is_not_retried_and_keeps_its_class(tmp_path
             run(executor, refuse)
 
 
+def test_unfinished_work_never_blocks_what_comes_next():
+    class Tidy(Backend):
+        def on_shutdown(self, worker_group, backend_config):
+            worker_group.execute(os.getpid)
+
+    class Config(BackendConfig):
+        backend_cls = Tidy
+
+    def linger():
+        current().send("begun")
+        time.sleep(600)
+
+    with plain(config=Config()) as executor:
+        abandoned, also_abandoned = executor.stream(lambda: linger), executor.stream(lambda: linger)
+        next(abandoned)
+        assert run(executor, lambda: current().rank)[0] == [0, 1]
+        abandoned.close()
+        with pytest.raises(ZeroDivisionError, match="rank 0"):
+            executor.group.execute(lambda: time.sleep(600 / current().rank))
+        assert len(executor.group) == 0
+        next(also_abandoned)
+    with pytest.raises(TrainingError, match="have been stopped"):
+        next(also_abandoned)
+
+
 def test_a_killed_worker_restarts_the_group_through_the_backend(tmp_path):
     events = []
 
