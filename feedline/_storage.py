@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import json
 import os
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -18,6 +20,12 @@ from feedline._extras import missing_extra
 from feedline.errors import ConfigError, FeedlineError, StorageError
 
 _EXTRA_FOR_PROTOCOL = {"s3": ("s3fs", "s3"), "http": ("aiohttp", "http"), "https": ("aiohttp", "http")}
+_PART_NAME = re.compile(r"part-.*|\.part-.*\.crc|\.?_SUCCESS(\.crc)?|_(common_)?metadata|\.DS_Store")
+"""What a folder of parts holds, from us or from Spark, Dask or a file browser."""
+_COMPLETE = "_SUCCESS"
+
+PARTIAL_NAME = re.compile(r"\.(.+)\.[0-9a-f]{16}\.partial")
+"""A file or folder that is still being written. The group is the name that it will have."""
 
 
 def redact(text: str) -> str:
@@ -120,13 +128,15 @@ class Location:
                     yield upload
                     upload.close()
                 except BaseException:
-                    upload.discard()
+                    with contextlib.suppress(Exception):  # It would hide why the upload failed.
+                        upload.discard()
+                    upload.closed = True  # Or it would try to send its buffer when it is collected.
                     raise
                 upload.commit()
                 self.fs.invalidate_cache(self.path)
                 return
             os.makedirs(self.parent.path, exist_ok=True)
-            partial = (self.parent / f".{self.name}.{unique_name()}.partial").path
+            partial = self._draft().path
             try:
                 with open(partial, "wb") as file:
                     yield file
@@ -138,22 +148,30 @@ class Location:
     @contextlib.contextmanager
     def writing_parts(self, count: int, suffix: str) -> Iterator[list[Location]]:
         """Files for tasks to write, which take the place of this folder's parts once the block has ended well."""
-        if self.fs.isfile(self.path):
+        present = self.listing()
+        if any(details["name"] == self.path for details in present.values()):
             raise StorageError(f"Cannot write a folder of parts at {self}: there is a file of that name.")
-        others = [name for name in self.listing() if not name.startswith(("part-", ".", "_"))]
-        if others:
+        if others := [name for name in present if not _PART_NAME.fullmatch(name)]:
             raise StorageError(f"Cannot write parts into {self}: it holds other files, such as {others[0]!r}.")
-        draft = self.parent / f".{self.name}.{unique_name()}.partial"
+        draft = self._draft()
+        parts = [draft / f"part-{index:0{max(5, len(str(count)))}}{suffix}" for index in range(count)]
         try:
-            yield [draft / f"part-{index:0{max(5, len(str(count)))}}{suffix}" for index in range(count)]
-            self.remove()
+            yield parts
             with self.explaining("write"):
-                self.fs.invalidate_cache()
-                self.fs.mv(draft.path, self.path, recursive=True)
+                if self.is_local:
+                    self._replace_by_renaming(draft, parts)
+                else:
+                    self._replace_by_copying(parts)
         finally:
-            draft.remove()
+            with contextlib.suppress(StorageError):
+                draft.remove()
 
     def write_bytes(self, data: bytes) -> None:
+        if "s3" in self.fs.protocol:
+            # One request, and as atomic as the three of an upload in parts.
+            with self.explaining("write"):
+                self.fs.pipe_file(self.path, data)
+            return
         with self.writing() as file:
             file.write(data)
 
@@ -167,7 +185,53 @@ class Location:
             if self.is_local:
                 self.fs.rm(self.path, recursive=True)
             elif files := self.fs.find(self.path):
-                self.fs.rm(files)
+                self._remove_objects(files)
+
+    def remove_files(self, names: Iterable[str]) -> None:
+        """Delete those of these files in this folder that are there."""
+        paths = [(self / name).path for name in names]
+        with self.explaining("delete"):
+            if not self.is_local:
+                self._remove_objects(paths)
+                return
+            for path in paths:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(path)
+
+    def _remove_objects(self, paths: list[str]) -> None:
+        # `rm` deletes many in one request, but would take a name such as `run[1]` for a pattern.
+        if plain := [path for path in paths if not glob.has_magic(path)]:
+            with contextlib.suppress(FileNotFoundError):
+                self.fs.rm(plain)
+        for path in filter(glob.has_magic, paths):
+            with contextlib.suppress(FileNotFoundError):
+                self.fs.rm_file(path)
+
+    def _draft(self) -> Location:
+        return self.parent / f".{self.name}.{unique_name()}.partial"
+
+    def _replace_by_renaming(self, draft: Location, parts: list[Location]) -> None:
+        os.makedirs(draft.path, exist_ok=True)
+        # A killed task leaves its own draft among the parts.
+        draft.remove_files(draft.listing().keys() - {part.name for part in parts})
+        old = self._draft()
+        with contextlib.suppress(FileNotFoundError):
+            os.rename(self.path, old.path)
+        os.rename(draft.path, self.path)
+        old.remove()
+
+    def _replace_by_copying(self, parts: list[Location]) -> None:
+        """An object store cannot rename a folder, so a marker goes last, as Spark's and Hadoop's readers expect."""
+        self.remove_files([_COMPLETE])
+        self.remove()
+        try:
+            with ThreadPoolExecutor(16) as pool:
+                list(pool.map(lambda part: self.fs.cp_file(part.path, (self / part.name).path), parts))
+            (self / _COMPLETE).write_bytes(b"")
+        except BaseException:
+            with contextlib.suppress(StorageError):
+                self.remove()
+            raise
 
 
 def unique_name() -> str:

@@ -1,5 +1,6 @@
 """The cache of prepared data."""
 
-from feedline.cache._store import Cache
+from feedline.cache._entries import CacheEntry
+from feedline.cache._store import Cache, Pruned
 
-__all__ = ["Cache"]
+__all__ = ["Cache", "CacheEntry", "Pruned"]

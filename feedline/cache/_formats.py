@@ -7,6 +7,7 @@ from feedline._messages import unknown
 from feedline._storage import Location
 from feedline.cache._layout import Layout, Tensors
 from feedline.cache._parquet import ParquetFormat
+from feedline.cache._tfrecord import TFRecordFormat
 from feedline.errors import ConfigError
 
 
@@ -25,7 +26,7 @@ class CacheFormat(Protocol):
         """A reader that holds no file open between reads."""
 
 
-_FORMATS: dict[str, type[CacheFormat]] = {"parquet": ParquetFormat}
+_FORMATS: dict[str, type[CacheFormat]] = {"parquet": ParquetFormat, "tfrecord": TFRecordFormat}
 
 
 def get_format(name: str) -> CacheFormat:

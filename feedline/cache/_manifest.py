@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -10,11 +11,15 @@ import xxhash
 
 from feedline._formats import StoredFormat
 from feedline._hashing import json_digest
+from feedline._messages import listed
 from feedline._storage import Location
 from feedline.errors import CacheError
+from feedline.split._shares import PART_NAMES
 
 FORMAT = StoredFormat("feedline-cache", version=1)
 MANIFEST = "manifest.json"
+ATTEMPT_NAME = re.compile(r"[0-9a-f]{16}")
+FILE_NAME = re.compile(r"(train|validation|test)-[0-9-]+\.(parquet|tfrecord)")
 
 
 @dataclass(frozen=True)
@@ -71,9 +76,22 @@ class Manifest:
         content = document.get("content")
         if json_digest(content) != document.get("checksum"):
             raise CacheError(f"{entry / MANIFEST} is damaged: its checksum does not match.")
-        assert content is not None
+        try:
+            return cls._parse(content)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise CacheError(f"{entry / MANIFEST} is damaged: {error}.") from None
+
+    @classmethod
+    def _parse(cls, content: Any) -> Manifest:
         parts = {
-            name: StoredPart([StoredFile(**file) for file in part["files"]], part["lanes"], part["window"])
+            name: StoredPart(**part | {"files": [StoredFile(**file) for file in part["files"]]})
             for name, part in content["parts"].items()
         }
+        if tuple(parts) != tuple(PART_NAMES):
+            raise ValueError(f"its parts are {listed(parts)}")
+        # Anyone can compute the checksum, and a name such as `../x` would lead out of the entry.
+        names = [(FILE_NAME, file.name) for part in parts.values() for file in part.files]
+        for pattern, name in [(ATTEMPT_NAME, content["attempt"]), *names]:
+            if not pattern.fullmatch(name):
+                raise ValueError(f"it names {name!r}, which is no file of a cache")
         return cls(**content | {"parts": parts})

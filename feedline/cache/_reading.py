@@ -1,17 +1,25 @@
 """Reads a part's groups back, and checks each against its checksum before anyone can train on it."""
 
 import contextlib
+import itertools
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from feedline._progress import stage
 from feedline._storage import Location
+from feedline.cache._entries import DAMAGED
 from feedline.cache._formats import GroupReader, get_format
 from feedline.cache._layout import Layout, Tensors
-from feedline.cache._manifest import MANIFEST, Manifest, StoredFile, StoredPart
-from feedline.errors import CacheError, FeedlineError, MissingExtraError, StorageError
+from feedline.cache._leases import hold
+from feedline.cache._manifest import Manifest, StoredFile, StoredPart
+from feedline.errors import CacheError, ConfigError, FeedlineWarning
+from feedline.preprocessing import Preprocessor
 
 _OPEN_FOOTERS = 1024
 
@@ -24,6 +32,9 @@ class StoredRows:
     cache_format: str
     part: StoredPart
     layout: Layout
+
+    def __post_init__(self) -> None:
+        hold(self.folder, while_alive=self)  # A worker's copy is unpickled without this, and relies on the driver's.
 
     @cached_property
     def group_rows(self) -> np.ndarray:
@@ -44,15 +55,16 @@ class PartReader:
         """The part's `group`th group, as stored."""
         number = int(np.searchsorted(self._first_groups, group, side="right")) - 1
         file, within = self._stored.part.files[number], int(group - self._first_groups[number])
-        try:
-            tensors = self._reader_of(number).read(within)
-            intact = self._stored.layout.checksum(tensors) == file.checksums[within]
-        except FileNotFoundError:
-            raise self._damaged(file, "is missing") from None
-        except (StorageError, MissingExtraError):
-            raise
-        except (pa.ArrowException, OSError, ValueError, KeyError, IndexError) as error:
-            raise self._damaged(file, f"cannot be read ({error})") from None
+        with (self._stored.folder / file.name).explaining("read"):
+            try:
+                tensors = self._reader_of(number).read(within)
+                intact = self._stored.layout.checksum(tensors) == file.checksums[within]
+            except FileNotFoundError:
+                raise self._damaged(file, "is missing") from None
+            except (pa.ArrowException, OSError, ValueError, KeyError, IndexError) as error:
+                if isinstance(error, MemoryError) or _is_failing_storage(error):
+                    raise
+                raise self._damaged(file, f"cannot be read ({error})") from None
         if not intact:
             raise self._damaged(file, "has been altered: a checksum does not match")
         return tensors
@@ -64,7 +76,37 @@ class PartReader:
     def _damaged(self, file: StoredFile, problem: str) -> CacheError:
         folder = self._stored.folder
         # A hit checks sizes only, so without this the damaged entry would be served again.
-        with contextlib.suppress(FeedlineError, OSError):
-            if Manifest.read(folder.parent).attempt == folder.name:
-                (folder.parent / MANIFEST).remove()
+        with contextlib.suppress(OSError):
+            if folder.exists():
+                (folder / DAMAGED).write_bytes(file.name.encode())
         return CacheError(f"The cache file {folder / file.name} {problem}. Preprocess the data again to rebuild it.")
+
+
+def check_rows(entry: Location, storage_options: Mapping[str, Any] | None) -> tuple[str, ...]:
+    """Read every row of an entry, and say what is wrong with each file that fails."""
+    try:
+        manifest = Manifest.read(entry)
+        layout = Layout.of(Preprocessor._from_json(manifest.preprocessor, storage_options).features)
+    except FileNotFoundError:
+        return ()  # It has just been pruned.
+    except ConfigError as error:
+        warnings.warn(f"Only the sizes of the files in {entry} were checked. {error}", FeedlineWarning, stacklevel=3)
+        return ()
+    problems = []
+    with stage("Verifying", sum(part.rows for part in manifest.parts.values())) as progress:
+        for part in manifest.parts.values():
+            reader = StoredRows(entry / manifest.attempt, manifest.cache_format, part, layout).reader()
+            groups = itertools.count()
+            for file in part.files:
+                try:
+                    for group in list(itertools.islice(groups, len(file.rows))):
+                        reader.read(group)
+                except CacheError as error:
+                    problems.append(str(error))
+                progress.advance(sum(file.rows))
+    return tuple(problems)
+
+
+def _is_failing_storage(error: Exception) -> bool:
+    """Arrow reports bad bytes as a bare `OSError`. A disk or a server gives an error number or a narrower class."""
+    return isinstance(error, OSError) and bool(error.errno or type(error) is not OSError)

@@ -1,18 +1,41 @@
 """The cache folder: an entry for each key, and within it a folder for each attempt to write it."""
 
+import builtins
 import contextlib
+import gc
 import logging
+import math
 import os
+import re
+import time
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from feedline._storage import Location, unique_name
+from feedline.cache._entries import KEY_NAME, SCRATCH, CacheEntry, EntryFolder, folders_named, remove_if_empty
 from feedline.cache._formats import get_format
+from feedline.cache._leases import Lease, hold
 from feedline.cache._manifest import Manifest
-from feedline.errors import CacheError
+from feedline.cache._reading import check_rows
+from feedline.errors import CacheError, ConfigError
 
 logger = logging.getLogger("feedline")
+
+_SWEPT = re.compile(f"{KEY_NAME.pattern}|{SCRATCH}")
+
+
+@dataclass(frozen=True)
+class Pruned:
+    """What `Cache.prune` did."""
+
+    removed: tuple[CacheEntry, ...]
+    kept: tuple[CacheEntry, ...]
+    freed: int
+    """In bytes, with the debris of killed jobs."""
 
 
 def default_cache_dir() -> str:
@@ -31,6 +54,7 @@ class Cache:
     ) -> None:
         self._file_format = get_format(cache_format)
         self._folder = Location.of(default_cache_dir() if cache_dir is None else cache_dir, storage_options)
+        self._storage_options = storage_options
         self.cache_format = cache_format
 
     def __repr__(self) -> str:
@@ -40,48 +64,97 @@ class Cache:
     def cache_dir(self) -> str:
         return str(self._folder)
 
+    def list(self) -> builtins.list[CacheEntry]:
+        """The entries of every format, the most recently used first. This checks sizes, and reads no rows."""
+        keys = folders_named(KEY_NAME, self._folder.listing())
+        entries = filter(None, (EntryFolder(self._folder / key).describe() for key in keys))
+        return sorted(entries, key=_last_used, reverse=True)
+
+    def verify(self) -> builtins.list[CacheEntry]:
+        """`list`, after checking every row against its checksum. A damaged entry is rebuilt when it is next needed."""
+        entries = self.list()
+        for index, entry in enumerate(entries):
+            if entry.state == "complete" and (problems := check_rows(self._folder / entry.key, self._storage_options)):
+                entries[index] = replace(entry, state="damaged", problems=problems)
+        return entries
+
+    def prune(self, *, older_than: timedelta | float | None = None, max_bytes: int | None = None) -> Pruned:
+        """Delete damaged entries and what killed jobs left, but nothing that a running job needs or that is not ours.
+
+        Also delete the entries that were last used longer ago than `older_than` (a number is in seconds), and then
+        the least recently used until the rest fit in `max_bytes`.
+        """
+        seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+        for name, value in (("older_than", seconds), ("max_bytes", max_bytes)):
+            if value is not None and not (isinstance(value, Real) and value >= 0):
+                raise ConfigError(f"`{name}` must be a number that is not negative, not {value!r}.")
+        gc.collect()  # Data sets that this process has dropped hold their leases until they are collected.
+        freed = sum(self._sweep(name) for name in folders_named(_SWEPT, self._folder.listing()))
+
+        entries = self.list()
+        size, removed = sum(entry.size for entry in entries), []
+        for entry in sorted(entries, key=lambda entry: (entry.state != "damaged", _last_used(entry))):
+            stale = seconds is not None and time.time() - _last_used(entry) >= seconds
+            unwanted = entry.state == "damaged" or stale or (max_bytes is not None and size > max_bytes)
+            if unwanted and not entry.in_use and entry.state in ("complete", "damaged"):
+                EntryFolder(self._folder / entry.key).withdraw()
+                self._sweep(entry.key)
+                size, freed = size - entry.size, freed + entry.size
+                removed.append(entry)
+        return Pruned(tuple(removed), tuple(entry for entry in entries if entry not in removed), freed)
+
+    def _sweep(self, name: str) -> int:
+        return EntryFolder(self._folder / name).sweep()
+
     def _find(self, key: str) -> Manifest | None:
-        """The entry's manifest, if it and every file's size are as they were written."""
-        entry = self._folder / key
+        """The entry's manifest, if it and every file's size are as written. It keeps its files from `prune`."""
+        entry = EntryFolder(self._folder / key)
         try:
-            manifest = Manifest.read(entry)
+            manifest = Manifest.read(entry.folder)
+            hold(entry.folder / manifest.attempt, while_alive=manifest)
+            if Manifest.read(entry.folder).attempt != manifest.attempt:  # It was replaced before the lease began.
+                return self._find(key)
+            problems = entry.problems(manifest)
         except FileNotFoundError:
             return None
         except CacheError as error:
-            logger.warning("%s The entry will be rebuilt.", error)
+            problems = (str(error),)
+        if problems:
+            logger.warning("%s The entry will be rebuilt.", problems[0])
             return None
-        present = (entry / manifest.attempt).listing()
-        for file in (file for part in manifest.parts.values() for file in part.files):
-            if present.get(file.name, {}).get("size") != file.size:
-                logger.warning(
-                    "%s is missing or cut short. The entry will be rebuilt.", entry / manifest.attempt / file.name
-                )
-                return None
+        entry.touch()
         return manifest
 
     @contextlib.contextmanager
     def _attempt(self, key: str) -> Iterator[Location]:
         """A new folder in the entry, which is removed if the block fails."""
         attempt = self._folder / key / unique_name()
+        lease = hold(attempt, while_alive=attempt)
         try:
             yield attempt
         except BaseException:
-            _discard(attempt)
+            _discard(attempt, lease)
             raise
 
     @contextlib.contextmanager
     def _scratch(self) -> Iterator[Location]:
         """A folder that the workers can reach, for as long as the block runs."""
-        folder = self._folder / "scratch" / unique_name()
+        folder = self._folder / SCRATCH / unique_name()
+        lease = Lease(folder)
         try:
             yield folder
         finally:
-            _discard(folder)
+            _discard(folder, lease)
 
 
-def _discard(folder: Location) -> None:
+def _discard(folder: Location, lease: Lease) -> None:
     """Remove what can be removed: a failure here must not hide the one that led to it."""
     with contextlib.suppress(OSError):
         folder.remove()
-        if folder.is_local:
-            os.rmdir(folder.parent.path)  # only if it is empty
+    lease.release()
+    remove_if_empty(folder.parent)
+
+
+def _last_used(entry: CacheEntry) -> float:
+    """An entry of unknown age counts as new."""
+    return entry.last_used.timestamp() if entry.last_used else math.inf

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from feedline._version import __version__
-from feedline.cli import _data, _models
+from feedline.cli import _cache, _data, _models
 from feedline.cli._console import say
 from feedline.cli._flags import with_groups
 from feedline.errors import FeedlineError
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 for command in (_data.inspect, _data.preprocess, _models.train, _models.evaluate, _models.predict):
     app.command()(with_groups(command))
+app.add_typer(_cache.app, name="cache")
 app.command()(_models.install_horovod)
 
 

@@ -37,6 +37,7 @@ FORMATS = {
     "sas": Format("_statistical.SasReader", (".sas7bdat", ".xpt"), rb"HEADER RECORD\*|\0{12}\xc2\xea\x81\x60"),
     "spss": Format("_statistical.SpssReader", (".sav", ".zsav"), rb"\$FL[23]"),
     "stata": Format("_statistical.StataReader", (".dta",), rb"<stata_dta>"),
+    "tfrecord": Format("_tfrecord.TFRecordReader", (".tfrecord", ".tfrecords", ".tfrec"), rb"(?s).{4}\0{4}.{4}\n"),
 }
 BY_SUFFIX = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
 _ALIASES = {suffix[1:]: name for suffix, name in BY_SUFFIX.items()} | {name: name for name in FORMATS}

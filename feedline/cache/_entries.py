@@ -1,0 +1,186 @@
+"""One entry's folder: what state it is in, and which of its files are ours to delete.
+
+<key>/manifest.json              names the attempt that counts
+<key>/last-used                  its time is that of the latest hit
+<key>/<attempt>/train-*.parquet  with a file called `damaged` once a reader has found a fault
+<key>/<attempt>.<holder>.lease
+scratch/<name>/                  like an entry that never gets a manifest
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from feedline._storage import PARTIAL_NAME, Location
+from feedline.cache._leases import LEASE_NAME, is_live
+from feedline.cache._manifest import ATTEMPT_NAME, FILE_NAME, FORMAT, MANIFEST, Manifest
+from feedline.errors import CacheError
+
+KEY_NAME = re.compile(r"[0-9a-f]{32}")
+SCRATCH = "scratch"
+LAST_USED = "last-used"
+DAMAGED = "damaged"
+
+
+@dataclass(frozen=True)
+class CacheEntry:
+    """One prepared data set in a cache, or what is left of an attempt at one."""
+
+    key: str
+    state: Literal["complete", "unfinished", "damaged", "newer"]
+    """An entry from a newer release is neither read nor deleted."""
+    size: int
+    """In bytes, with unfinished and superseded attempts."""
+    in_use: bool
+    """Whether a running job is writing or reading it."""
+    last_used: datetime | None = None
+    source: str | None = None
+    cache_format: str | None = None
+    rows: Mapping[str, int] | None = None
+    problems: tuple[str, ...] = ()
+
+
+class EntryFolder:
+    def __init__(self, folder: Location) -> None:
+        self.folder = folder
+
+    def describe(self) -> CacheEntry | None:
+        """From the manifest and the files' sizes. None if nothing here is ours."""
+        key, listing = self.folder.name, self.folder.listing()
+        size = sum(sum(self._own_files(name).values()) for name in folders_named(ATTEMPT_NAME, listing))
+        traces = bool(size or LAST_USED in listing or any(map(LEASE_NAME.fullmatch, listing)))
+        size += listing.get(MANIFEST, {}).get("size", 0)
+        in_use = bool(self._leased())
+        try:
+            manifest = Manifest.read(self.folder)
+        except FileNotFoundError:
+            return CacheEntry(key, "unfinished", size, in_use) if traces else None
+        except CacheError as error:
+            version = self._version()
+            if version and version > FORMAT.version:
+                return CacheEntry(key, "newer", size, in_use)
+            return CacheEntry(key, "damaged", size, in_use, problems=(str(error),)) if traces or version else None
+        problems = self.problems(manifest)
+        return CacheEntry(
+            key,
+            "damaged" if problems else "complete",
+            size,
+            in_use,
+            _modified(self.folder / (LAST_USED if LAST_USED in listing else MANIFEST)),
+            manifest.source,
+            manifest.cache_format,
+            {name: part.rows for name, part in manifest.parts.items()},
+            problems,
+        )
+
+    def problems(self, manifest: Manifest) -> tuple[str, ...]:
+        """What one listing shows to be wrong."""
+        attempt = self.folder / manifest.attempt
+        present = attempt.listing()
+        files = [file for part in manifest.parts.values() for file in part.files]
+        if wrong := [file for file in files if present.get(file.name, {}).get("size") != file.size]:
+            return tuple(
+                f"{attempt / file.name} {'has the wrong size' if file.name in present else 'is missing'}."
+                for file in wrong
+            )
+        if DAMAGED in present:
+            return (f"{attempt} holds a file that could not be read back as it was written.",)
+        return ()
+
+    def touch(self) -> None:
+        with contextlib.suppress(OSError):  # a cache may be read-only
+            (self.folder / LAST_USED).write_bytes(b"\n")
+
+    def withdraw(self) -> None:
+        """Make the entry invisible. Its files are then debris, which `sweep` removes unless a job holds them."""
+        (self.folder / MANIFEST).remove()
+
+    def sweep(self) -> int:
+        """Delete the attempts that neither the manifest nor a live lease names, and return their bytes."""
+        listing = self.folder.listing()
+        # A writer takes its lease before its first file and gives it up after the manifest. A reader takes its lease
+        # and then checks the manifest. So leases must be read both before and after it.
+        leased = self._leased()
+        try:
+            current = {Manifest.read(self.folder).attempt}
+        except FileNotFoundError:
+            current = set()
+        except CacheError:
+            return 0
+        leased |= self._leased()
+
+        freed = 0
+        for name in set(folders_named(ATTEMPT_NAME, listing)) - leased - current:
+            files = self._own_files(name)
+            (self.folder / name).remove_files(files)
+            remove_if_empty(self.folder / name)
+            freed += sum(files.values())
+        leftovers = [name for name in listing if LEASE_NAME.fullmatch(name) and not is_live(self.folder / name)]
+        if not leased:
+            leftovers += [name for name in listing if _is_draft(name) or (name == LAST_USED and not current)]
+        self.folder.remove_files(leftovers)
+        remove_if_empty(self.folder)
+        return freed
+
+    def _leased(self) -> set[str]:
+        leases = filter(None, map(LEASE_NAME.fullmatch, self.folder.listing()))
+        return {lease[1] for lease in leases if is_live(self.folder / lease[0])}
+
+    def _own_files(self, attempt: str) -> dict[str, int]:
+        """Their sizes by name."""
+        listing = (self.folder / attempt).listing()
+        sizes = {name: details["size"] for name, details in listing.items() if details["type"] == "file"}
+        if self.folder.name == SCRATCH:
+            return sizes
+        return {
+            name: sizes[name]
+            for name in sizes
+            if _final_name(name) == DAMAGED or FILE_NAME.fullmatch(_final_name(name))
+        }
+
+    def _version(self) -> int | None:
+        """Of the manifest's format, if it says that it is ours."""
+        with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            document = (self.folder / MANIFEST).read_json()
+            if document["format"] == FORMAT.name:
+                return int(document["version"])
+        return None
+
+
+def folders_named(pattern: re.Pattern[str], listing: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Never a link, which may lead out of the cache."""
+    folders = (
+        name for name, details in listing.items() if details["type"] == "directory" and not details.get("islink")
+    )
+    return sorted(filter(pattern.fullmatch, folders))
+
+
+def _final_name(name: str) -> str:
+    """What a file that is still being written will be called."""
+    partial = PARTIAL_NAME.fullmatch(name)
+    return partial[1] if partial else name
+
+
+def _is_draft(name: str) -> bool:
+    final = _final_name(name)
+    return final != name and bool(final in (MANIFEST, LAST_USED) or LEASE_NAME.fullmatch(final))
+
+
+def _modified(file: Location) -> datetime | None:
+    try:
+        with file.explaining("read"):
+            return file.fs.modified(file.path).astimezone(UTC)
+    except (FileNotFoundError, NotImplementedError):
+        return None
+
+
+def remove_if_empty(folder: Location) -> None:
+    if folder.is_local:
+        with contextlib.suppress(OSError):
+            os.rmdir(folder.path)
