@@ -161,6 +161,10 @@ class Runner:
         self.share_gradients()
         self.optimizer.step()
 
+    def follow(self) -> None:
+        """The update of a worker that had no rows, once it has the others' gradients."""
+        self.optimizer.step()
+
     def share_gradients(self) -> StepTotals:
         """Make this step's gradients those of the global batch. Later calls in the same step do nothing."""
         if self._shared is None:
@@ -227,7 +231,7 @@ class Runner:
                 self.forward(self)
             self.backward(self)
         elif self.share_gradients().rows:
-            self.optimizer.step()
+            self.follow()
         return self.share_gradients()
 
     def _autocast(self) -> contextlib.AbstractContextManager[Any]:
