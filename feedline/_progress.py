@@ -38,8 +38,15 @@ _listener: ContextVar[Callable[[Stage], None] | None] = ContextVar("listener", d
 
 @contextlib.contextmanager
 def listening(listener: Callable[[Stage], None]) -> Iterator[None]:
-    """Call `listener` whenever a stage that this thread opens starts, advances or finishes."""
-    token = _listener.set(listener)
+    """Call `listener` whenever a stage that this thread opens starts, advances or finishes. These nest."""
+    outer = _listener.get()
+
+    def tell(current: Stage) -> None:
+        listener(current)
+        if outer:
+            outer(current)
+
+    token = _listener.set(tell)
     try:
         yield
     finally:

@@ -57,14 +57,14 @@ def prepare(
         with cache._scratch() as scratch:
             fitted = fit_sources(sources, resolved, engine, scratch, seed, storage_options)
             features = fitted.preprocessor.features
-            files = write_parts(engine, fitted.staged, features, attempt, cache._file_format)
+            files, census = write_parts(engine, fitted.staged, features, attempt, cache._file_format)
         manifest = Manifest(
             attempt=attempt.name,
             cache_format=cache.cache_format,
             source=first.name,
             dependencies=dependencies,
             config={name: section for name, section in resolved.to_dict().items() if name in _DATA_SECTIONS},
-            preprocessor=fitted.preprocessor._to_json(),
+            preprocessor=replace(fitted.preprocessor, _census=census)._to_json(),
             parts={name: _stored_part(each, Layout.of(features)) for name, each in files.items()},
             dropped=fitted.staged.dropped,
             notes=list(dict.fromkeys([*(note for source in sources.values() for note in source.notes), *notes])),

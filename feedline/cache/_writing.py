@@ -14,6 +14,7 @@ from feedline.engine import DataFrameEngine
 from feedline.engine._rows import cut
 from feedline.engine._shared import Shared
 from feedline.preprocessing import Feature
+from feedline.preprocessing._census import Census
 from feedline.preprocessing._encoding import ROW, Encoder, submit_encoders
 from feedline.preprocessing._staging import Staged
 from feedline.split._shares import PART_NAMES
@@ -21,20 +22,23 @@ from feedline.split._shares import PART_NAMES
 
 def write_parts(
     engine: DataFrameEngine, staged: Staged, features: Sequence[Feature], folder: Location, file_format: CacheFormat
-) -> dict[str, list[StoredFile]]:
-    """Encode every row that is in play, and return each part's files in order."""
+) -> tuple[dict[str, list[StoredFile]], dict[str, Census]]:
+    """Encode every row that is in play, and return each part's files in order, and its census."""
     rows = staged.blocks.rows
     layout = Layout.of(features)
     ranges = cut(0, len(rows), layout.task_rows(len(rows), engine.parallelism))
     task = partial(_write_range, engine.share(features), layout, folder, file_format)
     handles = submit_encoders(staged, features, ranges, task)
     written = engine.run(handles, stage="Encoding", rows=[stop - start for start, stop in ranges])
-    return {name: [files[name] for files in written if name in files] for name in PART_NAMES}
+    return (
+        {name: [files[name] for files, _ in written if name in files] for name in PART_NAMES},
+        {name: Census.merge([censuses[name] for _, censuses in written]) for name in PART_NAMES},
+    )
 
 
 def _write_range(
     features: Shared[Sequence[Feature]], layout: Layout, folder: Location, file_format: CacheFormat, encoder: Encoder
-) -> dict[str, StoredFile]:
+) -> tuple[dict[str, StoredFile], dict[str, Census]]:
     order = np.argsort(encoder.parts, kind="stable")
     tensors = {feature.name: encoder.encode(feature).take(order, axis=0) for feature in features.get()}
     tensors[ROW] = encoder.positions[order]
@@ -48,7 +52,7 @@ def _write_range(
             groups = [{name: each[a:b] for name, each in tensors.items()} for a, b in itertools.pairwise(cuts)]
             file = folder / f"{part}-{encoder.rows.start:012}{file_format.suffix}"
             files[part] = _write_file(file, groups, layout, file_format)
-    return files
+    return files, Census.by_part(encoder, features.get())
 
 
 def _group_edges(spans: np.ndarray, most_rows: int) -> np.ndarray:

@@ -59,6 +59,13 @@ class Encoder:
             done += len(values)
         return encoded
 
+    def missing(self, feature: Feature) -> np.ndarray:
+        """Where among these rows the feature has no value. It costs nothing for a column without gaps."""
+        column = self.rows.column(feature.name)
+        if not column.null_count:
+            return np.empty(0, np.intp)
+        return np.flatnonzero(np.asarray(column.is_null())[self.row_ids - self.rows.start])
+
     @cached_property
     def _has_every_row_once(self) -> bool:
         return len(self.row_ids) == len(self.rows) and bool((np.diff(self.row_ids) == 1).all())

@@ -20,6 +20,7 @@ from feedline.engine import DataFrameEngine, PandasEngine
 from feedline.engine._frames import open_source
 from feedline.engine._rows import RowRange
 from feedline.errors import CacheError, DataError, SourceNotFoundError
+from feedline.preprocessing._census import Census
 from feedline.preprocessing._encoding import Encoder, tensor_column
 from feedline.preprocessing._parser import Parser
 from feedline.preprocessing.features import Feature
@@ -42,6 +43,8 @@ class Preprocessor:
     _label_types: Mapping[str, str] = field(repr=False)
     """The Arrow type in which each output's labels came, and so go back."""
     _storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    _census: Mapping[str, Census] = field(default_factory=dict, repr=False)
+    """By part: what the report shows, and what prediction compares its rows with."""
 
     @property
     def features(self) -> tuple[Feature, ...]:
@@ -97,6 +100,7 @@ class Preprocessor:
                 "source": self._source_options.model_dump(mode="json", exclude_unset=True),
                 "spellings": {column: asdict(spelling) for column, spelling in self._spellings.items()},
                 "label_types": dict(self._label_types),
+                "census": {part: asdict(census) for part, census in self._census.items()},
             }
         )
 
@@ -108,7 +112,8 @@ class Preprocessor:
         )
         spellings = {column: Spelling(**spelling) for column, spelling in stored["spellings"].items()}
         options = SourceOptions.parse(stored["source"], "source")
-        return cls(inputs, outputs, options, spellings, stored["label_types"], storage_options)
+        census = {part: Census(**counts) for part, counts in stored.get("census", {}).items()}
+        return cls(inputs, outputs, options, spellings, stored["label_types"], storage_options, census)
 
     @cached_property
     def _digest(self) -> str:
