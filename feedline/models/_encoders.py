@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 
-from feedline.models._embeddings import look_up, new_table
+from feedline.models._embeddings import Fields, look_up, new_table
 from feedline.models._torch import Tensor, functional, nn, torch
 from feedline.preprocessing.features._base import FEATURES, Feature
 
@@ -84,21 +83,19 @@ class SequenceEncoder(TextEncoder):
 class DateEncoder(Encoder):
     """An embedding for each calendar field, and the smooth passage of years, seasons and hours."""
 
-    offsets: Tensor
     radians: Tensor
     _SIZES = (13, 32, 7, 367, 24, 60)  # month, day, weekday, day of year, hour, minute
-    width = 8 * len(_SIZES) + 5
 
     def __init__(self, feature: Feature) -> None:
         super().__init__()
         first, last = feature.metadata["first_year"] or 0, feature.metadata["last_year"] or 0
         self._middle, self._span = (first + last + 1) / 2, (last + 1 - first) / 2
-        self.embeddings = new_table(sum(self._SIZES), 8)
-        self.register_buffer("offsets", torch.tensor([0, *itertools.accumulate(self._SIZES[:-1])]), persistent=False)
+        self.embeddings = Fields([[feature.metadata["count"] / size] * size for size in self._SIZES])
+        self.width = self.embeddings.width + 5
         self.register_buffer("radians", math.tau / torch.tensor([366.0, 86_400.0]), persistent=False)
 
     def forward(self, fields: Tensor) -> Tensor:
-        embedded = look_up(self.embeddings, fields[:, 1:7] + self.offsets).flatten(1)
+        embedded = self.embeddings(fields[:, 1:7])
         fields = fields.to(embedded.dtype)
         time = (fields[:, :1] - self._middle + fields[:, 4:5] / 366) / self._span
         angles = fields[:, 4::4] * self.radians

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections.abc import Mapping, Sequence
 
-from feedline.models._embeddings import look_up, new_table
+from feedline.models._embeddings import Fields
 from feedline.models._torch import Tensor, functional, nn, torch
 from feedline.preprocessing.features._base import FEATURES, Feature
 
 _BINS = (16, 256)
 """Coarse bins pool their rows' evidence; fine ones tell apart the exact values at which a column spikes."""
 _MOST_DEVIATIONS = 50.0
-_EMBEDDING = 8
 
 
 class TableEncoder(nn.Module):
@@ -21,7 +20,6 @@ class TableEncoder(nn.Module):
     center: Tensor
     scale: Tensor
     half_bins: Tensor
-    offsets: Tensor
 
     def __init__(self, features: Sequence[Feature]) -> None:
         super().__init__()
@@ -32,17 +30,17 @@ class TableEncoder(nn.Module):
         self._numbers, self._flags, self._categories = (
             [feature.name for feature in group] for group in (numbers, flags, categories)
         )
-        sizes = [bins for bins in _BINS for _ in numbers] + [feature.metadata["vocab_size"] for feature in categories]
+        counts = [[feature.metadata["count"] / bins] * bins for bins in _BINS for feature in numbers]
+        counts += map(_rows_by_category, categories)
         constants = {
             "center": torch.tensor([float(feature.metadata["encoded_mean"]) for feature in numbers]),
             "scale": torch.tensor([1 / (feature.metadata["encoded_std"] or 1.0) for feature in numbers]),
             "half_bins": torch.tensor(_BINS)[:, None] / 2,
-            "offsets": torch.tensor([0, *itertools.accumulate(sizes)][:-1], dtype=torch.int64),
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
-        self.embeddings = new_table(sum(sizes), _EMBEDDING) if sizes else None
-        self.width = len(sizes) * _EMBEDDING + 2 * len(numbers) + len(flags)
+        self.embeddings = Fields(counts) if counts else None
+        self.width = (self.embeddings.width if self.embeddings else 0) + 2 * len(numbers) + len(flags)
 
     @staticmethod
     def takes(feature: Feature) -> bool:
@@ -62,8 +60,15 @@ class TableEncoder(nn.Module):
         if self._categories:
             indexes.append(_columns(inputs, self._categories))
         if self.embeddings is not None:
-            parts.append(look_up(self.embeddings, torch.cat(indexes, dim=1) + self.offsets).flatten(1))
+            parts.append(self.embeddings(torch.cat(indexes, dim=1)))
         return parts
+
+
+def _rows_by_category(feature: Feature) -> list[float]:
+    if "counts" not in feature.metadata:  # hashed
+        return [math.inf] * feature.metadata["vocab_size"]
+    unknown, *known = feature.metadata["counts"]
+    return [unknown + feature.metadata["missing"], *known]
 
 
 def _columns(inputs: Mapping[str, Tensor], names: Sequence[str]) -> Tensor:

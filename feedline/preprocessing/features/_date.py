@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline._summaries import Extent
+from feedline._summaries import Moments
 from feedline.errors import ConfigError
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, TensorSpec, register_feature
 from feedline.preprocessing.features._lists import nulls_of
@@ -41,7 +41,12 @@ class DateFeature(Feature):
 
     def fit(self) -> Fit:
         years = yield _years
-        return {"first_year": years.min, "last_year": years.max}
+        return {
+            "count": years.count,
+            "missing": years.missing,
+            "first_year": years.extent.min,
+            "last_year": years.extent.max,
+        }
 
     @property
     def spec(self) -> TensorSpec:
@@ -58,7 +63,7 @@ class DateFeature(Feature):
         return encoded
 
     def concerns(self) -> list[str]:
-        return ["has no values in the training rows"] if self.metadata["first_year"] is None else []
+        return [] if self.metadata["count"] else ["has no values in the training rows"]
 
     @cached_property
     def _fill(self) -> np.ndarray | int:
@@ -75,8 +80,8 @@ class DateFeature(Feature):
         )
 
 
-def _years(times: pa.ChunkedArray) -> Extent:
-    return Extent.of(pc.year(times))
+def _years(times: pa.ChunkedArray) -> Moments:
+    return Moments.of(pc.year(times))
 
 
 def _fields(times: pa.Array) -> np.ndarray:
