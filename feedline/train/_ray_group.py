@@ -195,7 +195,7 @@ class RayGroup(WorkerGroup):
             if rank is None or _ray.unwrap(error) is not error:
                 self._fail(_ray.unwrap(error))
             wrapper: Any = error
-            self._fail(Raised(rank, wrapper.traceback_str, Raised.of(wrapper.cause, rank).pickled).error())
+            self._fail(Raised(rank, str(wrapper), Raised.of(wrapper.cause, rank).pickled).error())
         except self._ray.exceptions.RaySystemError as error:
             self._fail(TrainingError(f"The driver cannot load what a worker sent: {error}"))
         except self._ray.exceptions.RayError as error:

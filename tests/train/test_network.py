@@ -51,7 +51,8 @@ data = prepare("cache")
 with _ray.connect() as session:
     assert session.embedded
     for strategy in ("horovod", "ddp"):
-        trainer(strategy, config={"watch": lambda _: time.sleep(0.02)}).train(data.train, data.validation, save_path="run")
+        slow = trainer(strategy, config={"watch": lambda _: time.sleep(0.02)})
+        slow.train(data.train, data.validation, save_path="run")
 assert len(listeners) > 10
 assert {address for address, _ in listeners} <= {"127.0.0.1", "::1"}, listeners
 assert packets() == 0
