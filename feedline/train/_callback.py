@@ -2,7 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+from feedline.errors import ConfigError
 
 
 class TrainingCallback:
@@ -16,6 +19,37 @@ class TrainingCallback:
 
     def finish_training(self, error: bool = False, **info: Any) -> None:
         """Called once, however the run ends."""
+
+    def _worker_hook(self) -> object:
+        """A hook for the built-in loop, if this callback needs one there. The notes that it sends come to `_hear`."""
+        return None
+
+    def _hear(self, note: dict[str, Any]) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Note:
+    """From a callback's hook on a worker."""
+
+    content: dict[str, Any]
+
+    def deliver(self, callbacks: Sequence[TrainingCallback]) -> None:
+        for callback in callbacks:
+            if isinstance(callback, TrainingCallback):
+                callback._hear(self.content)
+
+
+def worker_hooks(callbacks: Sequence[TrainingCallback]) -> list[object]:
+    return [hook for each in callbacks if isinstance(each, TrainingCallback) and (hook := each._worker_hook())]
+
+
+def checked_callbacks(callbacks: Any) -> list[TrainingCallback]:
+    given = list(callbacks) if isinstance(callbacks, Sequence) else [callbacks] if callbacks else []
+    for callback in given:
+        if isinstance(callback, type) or not hasattr(callback, "handle_result"):
+            raise ConfigError(f"Each callback must be an instance of TrainingCallback, not {callback!r}.")
+    return given
 
 
 @contextlib.contextmanager

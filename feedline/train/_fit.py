@@ -58,7 +58,7 @@ class _Fit:
             model,
             optimizer,
             forward=self._forward,
-            hooks=[self],
+            hooks=[*job.hooks, self],
             criterion=loss,
             scheduler=recipe.make_scheduler(optimizer, settings),
             step_scheduler_each_batch=settings.scheduler_step_freq == "batch",

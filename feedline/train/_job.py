@@ -45,6 +45,7 @@ class Job:
     test_set: Dataset | None
     checkpointing: bool
     checkpoint: Checkpoint | None = None
+    hooks: tuple[object, ...] = ()
 
     def __call__(self) -> Outcome | None:
         from feedline.train._fit import fit

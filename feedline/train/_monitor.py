@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from feedline._progress import Stage, stage
-from feedline.train._callback import TrainingCallback
+from feedline.train._callback import Note, TrainingCallback
 from feedline.train._checkpoints import Checkpoint
 from feedline.train._group import WorkerGroup
 from feedline.train._job import Advanced, EpochEnded
@@ -42,6 +42,8 @@ class Monitor:
             self._show(message.epoch, message.rows)
         elif isinstance(message, EpochEnded):
             self._announce(message.record)
+        elif isinstance(message, Note):
+            message.deliver(self._callbacks)
         elif isinstance(message, Checkpoint):
             if self._writer:
                 self._writer.save_checkpoint(message)

@@ -27,6 +27,12 @@ def check_feasible(scaling: Scaling, workers: int) -> None:
     )
 
 
+def lent(resources: Mapping[str, float], workers: int) -> tuple[Any, int] | None:
+    """What `reserve` would give, if this process runs in just such a placement group, as a Tune trial does."""
+    group = require("ray", "ray").util.get_current_placement_group()
+    return (group, workers) if group and group.bundle_specs == [resources] * workers else None
+
+
 def reserve(scaling: Scaling, resources: Mapping[str, float], workers: int) -> tuple[Any, int]:
     """A placement group with a bundle for each worker, and their number: `workers`, or down to `min_workers`."""
     ray = require("ray", "ray")

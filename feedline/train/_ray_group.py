@@ -49,7 +49,8 @@ class RayGroup(WorkerGroup):
             self._request = self._scaling.worker_resources(), workers
         resources, workers = self._request
         try:
-            self._placement_group, workers = _placement.reserve(self._scaling, resources, workers)
+            lent = _placement.lent(resources, workers)
+            self._placement_group, workers = lent or _placement.reserve(self._scaling, resources, workers)
             self.actors = [self._spawn(resources, bundle) for bundle in range(workers)]
             self._assign_ranks(self.execute(_actor.host))
             if self._setup:
@@ -65,7 +66,7 @@ class RayGroup(WorkerGroup):
             return
         for actor in actors:
             self._ray.kill(actor)
-        if placement_group:
+        if placement_group and placement_group != self._ray.util.get_current_placement_group():
             # This also ends a frozen process, which cannot act on `kill`.
             self._ray.util.remove_placement_group(placement_group)
 
@@ -107,6 +108,11 @@ class RayGroup(WorkerGroup):
                 self.shutdown()
             raise
         self.busy = False
+
+    def tell(self, func: Callable[..., Any], /, *args: Any) -> None:
+        """Have every worker make a short call beside the function that it is running. Does not wait."""
+        for actor in self.actors:
+            actor.feedline_execute.options(concurrency_group="control").remote(func, args, {})
 
     def _gather(self, pending: list[Any]) -> list[Any]:
         results: dict[Any, Any] = {}

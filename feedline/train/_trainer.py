@@ -21,7 +21,7 @@ from feedline._progress import stage
 from feedline._storage import Location, redact, unique_name
 from feedline.errors import ConfigError, DataError, FeedlineWarning, TrainingError
 from feedline.loader import Dataset
-from feedline.train._callback import TrainingCallback, notifying
+from feedline.train._callback import TrainingCallback, checked_callbacks, notifying, worker_hooks
 from feedline.train._checkpoints import Checkpoint
 from feedline.train._executor import Executor
 from feedline.train._failures import TrainingInterrupted, WorkersLostError
@@ -62,10 +62,7 @@ class ModelTrainer:
         self._recipe = Recipe(**{name: arguments.pop(name, None) for name in _CREATORS})
         self._arguments = {name: value for name, value in arguments.items() if value is not None}
         TrainerSettings.parse(self._arguments, "trainer")
-        self._callbacks = list(callbacks) if isinstance(callbacks, Sequence) else [callbacks] if callbacks else []
-        for callback in self._callbacks:
-            if isinstance(callback, type) or not hasattr(callback, "handle_result"):
-                raise ConfigError(f"Each callback must be an instance of TrainingCallback, not {callback!r}.")
+        self._callbacks = checked_callbacks(callbacks)
         self._scaling, self._storage_options, self._worker_setup = scaling, storage_options, worker_setup
         self._executor: Executor | None = None
         self._finished: tuple[Job, Outcome] | None = None
@@ -144,7 +141,8 @@ class ModelTrainer:
         settings = settings.settled(rows=len(training_set), validated=bool(validation_set))
         # Without a folder, checkpoints are still worth keeping in memory if workers can be restarted from them.
         checkpointing = saving or (self._scaling is not None and settings.max_retries != 0)
-        return Job(self._recipe, settings, training_set, validation_set or None, test_set or None, checkpointing)
+        sets = training_set, validation_set or None, test_set or None
+        return Job(self._recipe, settings, *sets, checkpointing, hooks=tuple(worker_hooks(self._callbacks)))
 
     def _open_run(
         self, job: Job, save_path: str | os.PathLike[str] | Location | None, resume: bool

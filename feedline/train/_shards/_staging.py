@@ -6,12 +6,14 @@ Training workers hold their CPUs, so on a small cluster any data work that was l
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from feedline import _ray
@@ -35,10 +37,12 @@ _SAMPLE_ROWS = 1000
 
 
 @contextlib.contextmanager
-def share(data: Any, columns: Sequence[str] | None = None) -> Iterator[SharedTable]:
+def share(
+    data: Any, columns: Sequence[str] | None = None, *, before_tasks: Callable[[], None] | None = None
+) -> Iterator[SharedTable]:
     """A path, URL, frame, Ray Dataset, `Source` or prepared `Dataset`, readable by any worker until the block ends.
 
-    Starts or joins Ray. `columns` limits what is read of a source.
+    Starts or joins Ray. `columns` limits what is read of a source. `before_tasks` is called if Ray tasks may be needed.
     """
     if isinstance(data, PreparedData):
         raise ConfigError("Give one part of the prepared data, such as prepared.train.")
@@ -48,6 +52,9 @@ def share(data: Any, columns: Sequence[str] | None = None) -> Iterator[SharedTab
             _ray.check_shared(data._stored.folder, writable=False)
             yield PreparedTable(data)
             return
+        in_process = isinstance(data, pd.DataFrame | pa.Table | str | os.PathLike) and len(_ray.live_nodes()) == 1
+        if before_tasks and not in_process:
+            before_tasks()
         on_ray, on_threads = DaskEngine(use_ray=True), PandasEngine()
         held.callback(on_ray.stop)
         held.callback(on_threads.stop)

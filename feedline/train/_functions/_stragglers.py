@@ -1,0 +1,49 @@
+"""Notice a worker that waits in a torch collective for one whose function has already returned."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from feedline.errors import TrainingError
+from feedline.train._context import current
+from feedline.train._failures import Raised
+
+_CHECK_SECONDS = 1.0
+_runs = 0
+
+
+@contextlib.contextmanager
+def refusing_lone_collectives() -> Iterator[None]:
+    """Whoever finishes posts how many collectives it joined. A worker that has begun more would wait in vain."""
+    global _runs
+    _runs += 1
+    distributed = sys.modules.get("torch.distributed")
+    if not (distributed and distributed.is_initialized()):
+        yield
+        return
+    group, key, done = distributed.group.WORLD, f"feedline/finished/{_runs}", threading.Event()
+    store = group.get_group_store()
+    threading.Thread(target=_watch, args=(group, store, key, done), daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+    store.set(key, f"{current().rank} {group._get_sequence_number_for_group()}")
+
+
+def _watch(group: Any, store: Any, key: str, done: threading.Event) -> None:
+    context = current()
+    with contextlib.suppress(RuntimeError):  # The store's host has died, which the driver sees for itself.
+        while not done.wait(_CHECK_SECONDS):
+            if not store.check([key]):
+                continue
+            rank, joined = map(int, store.get(key).split())
+            if group._get_sequence_number_for_group() > joined and not done.is_set():
+                error = TrainingError(
+                    f"The worker of rank {context.rank} is waiting for rank {rank}, whose training function has "
+                    "returned. Every worker must take the same number of steps, and call report equally often."
+                )
+                context.send(Raised.of(error, context.rank))
+                return

@@ -1,0 +1,232 @@
+"""`Trainer`: Ray Train 1.x's interface to the worker group."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from feedline import _ray
+from feedline._extras import installed, missing_extra
+from feedline._messages import unknown
+from feedline._storage import Location
+from feedline.errors import ConfigError, TrainingError
+from feedline.train._callback import TrainingCallback, checked_callbacks, notifying
+from feedline.train._ddp import TorchConfig
+from feedline.train._executor import Executor
+from feedline.train._functions._actors import TrainWorkerGroup
+from feedline.train._functions._keeping import CheckpointStrategy, Keeper, as_checkpoint, read_state
+from feedline.train._functions._run import FunctionRun, TrainingIterator, bound, sharing
+from feedline.train._functions._tune import trainable
+from feedline.train._functions._worker import Job
+from feedline.train._horovod import HorovodConfig
+from feedline.train._ray_group import RayGroup
+from feedline.train._scaling import Scaling
+from feedline.train.backend import BackendConfig
+from feedline.train.tensorflow import TensorflowConfig
+
+_BACKENDS: dict[str, type[BackendConfig]] = {
+    "torch": TorchConfig,
+    "horovod": HorovodConfig,
+    "tensorflow": TensorflowConfig,
+}
+
+
+class Trainer:
+    """Runs a training function on `num_workers` Ray workers, and again from its last checkpoint if one is lost.
+
+    `max_retries=-1` never gives up. A worker that does not answer for `timeout_s` counts as lost.
+    """
+
+    def __init__(
+        self,
+        backend: str | BackendConfig,
+        num_workers: int,
+        use_gpu: bool = False,
+        resources_per_worker: Mapping[str, float] | None = None,
+        logdir: str | os.PathLike[str] | None = None,
+        max_retries: int = 3,
+        *,
+        timeout_s: float = 120,
+        allow_pickle: bool = False,
+    ) -> None:
+        if not isinstance(max_retries, int) or max_retries < -1:
+            raise ConfigError(f"max_retries must be a whole number, or -1 for no limit, not {max_retries!r}.")
+        scaling = {"num_workers": num_workers, "use_gpu": use_gpu, "resources_per_worker": resources_per_worker}
+        self._scaling = Scaling.parse(scaling | {"timeout_s": timeout_s}, "Trainer")
+        self._new_executor = partial(Executor, self._scaling, _backend_config(backend), max_retries=max_retries)
+        self._logdir = Location.of(logdir or Path.home() / "ray_results" / time.strftime("train_%Y-%m-%d_%H-%M-%S"))
+        self._allow_pickle = allow_pickle
+        self._held = contextlib.ExitStack()
+        self._executor: Executor | None = None
+        self._iterator: TrainingIterator | None = None
+        self._run_folder: Location | None = None
+        self._keeper = Keeper(None, CheckpointStrategy(), None)
+
+    def start(self, initialization_hook: Callable[[], None] | None = None) -> None:
+        """Start or join Ray, then start the workers. The hook runs on each, and again after a restart."""
+        self._check_unstarted("start")
+        with contextlib.ExitStack() as held:
+            held.enter_context(_ray.connect())
+            self._executor = held.enter_context(self._new_executor(setup=initialization_hook))
+            self._held.enter_context(held.pop_all())
+
+    def run(
+        self,
+        train_func: Callable[..., Any],
+        config: Any = None,
+        callbacks: Sequence[TrainingCallback] | None = None,
+        dataset: Any = None,
+        checkpoint: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        checkpoint_strategy: CheckpointStrategy | None = None,
+        *,
+        allow_pickle: bool = False,
+    ) -> list[Any]:
+        """Call `train_func` on every worker, and return what each returned.
+
+        `dataset` is prepared data, any source or frame, or a dict of them by name. `checkpoint` is what
+        `load_checkpoint` first gives.
+        """
+        callbacks = checked_callbacks(callbacks)
+        rounds = self.run_iterator(
+            train_func, config, dataset, checkpoint, checkpoint_strategy, allow_pickle=allow_pickle
+        )
+        # Loggers write local files.
+        local = self._logdir.is_local or not callbacks
+        logdir = str(self._run_folder) if local else tempfile.mkdtemp(prefix="feedline-logs-")
+        with notifying(callbacks, logdir, {} if config is None else config), contextlib.closing(rounds):
+            for results in rounds:
+                for callback in callbacks:
+                    callback.handle_result([dict(result) for result in results])
+        return rounds.get_final_results() or []
+
+    def run_iterator(
+        self,
+        train_func: Callable[..., Any],
+        config: Any = None,
+        dataset: Any = None,
+        checkpoint: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        checkpoint_strategy: CheckpointStrategy | None = None,
+        *,
+        allow_pickle: bool = False,
+    ) -> TrainingIterator:
+        """As `run`, with the rounds of reports coming from an iterator. An unfinished earlier run is stopped."""
+        if self._executor is None:
+            raise TrainingError("This Trainer has not been started. Call start() before run().")
+        allow_pickle = allow_pickle or self._allow_pickle
+        function, first = bound(train_func, config), as_checkpoint(checkpoint, allow_pickle=allow_pickle)
+        strategy = checkpoint_strategy or CheckpointStrategy()
+        if self._iterator:
+            self._iterator.close()
+        with contextlib.ExitStack() as held:
+            tables = held.enter_context(sharing(dataset, before_tasks=partial(self._leave_a_cpu, self._executor)))
+            job = Job(function, tables, strategy, allow_pickle)
+            self._run_folder = self._new_run_folder()
+            self._keeper = Keeper(self._run_folder / "checkpoints", strategy, first)
+            self._iterator = TrainingIterator(FunctionRun(self._executor, job, self._keeper), held.pop_all())
+        return self._iterator
+
+    def shutdown(self) -> None:
+        """Stop the workers, and Ray if this started it. The checkpoints stay, and `start` works again."""
+        self._executor = None
+        with self._held:
+            if self._iterator:
+                self._iterator.close()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("it refers to the Trainer, which stays on the driver")
+
+    @property
+    def logdir(self) -> Path | str:
+        """A `Path`, or for remote storage a URL. So are the other folders."""
+        return _shown(self._logdir)
+
+    @property
+    def latest_run_dir(self) -> Path | str | None:
+        return self._run_folder and _shown(self._run_folder)
+
+    @property
+    def latest_checkpoint_dir(self) -> Path | str | None:
+        return self._run_folder and _shown(self._run_folder / "checkpoints")
+
+    @property
+    def best_checkpoint_path(self) -> Path | str | None:
+        return self._keeper.best_location and _shown(self._keeper.best_location)
+
+    @property
+    def latest_checkpoint(self) -> dict[str, Any] | None:
+        """Of the latest run, whether or not it was kept on disk."""
+        return self._keeper.latest and self._keeper.latest.state(allow_pickle=True)
+
+    @property
+    def best_checkpoint(self) -> dict[str, Any] | None:
+        return self._keeper.best and self._keeper.best.state(allow_pickle=True)
+
+    @staticmethod
+    def load_checkpoint_from_path(
+        checkpoint_file_path: str | os.PathLike[str], *, allow_pickle: bool = False
+    ) -> dict[str, Any]:
+        return read_state(checkpoint_file_path, allow_pickle=allow_pickle)
+
+    def to_tune_trainable(self, train_func: Callable[..., Any], dataset: Any = None) -> Any:
+        """What Ray Tune runs: each trial has workers of its own, and its config goes to `train_func`.
+
+        This starts or joins Ray, and reads `dataset` once for all trials. `shutdown` lets go of both.
+        """
+        self._check_unstarted("to_tune_trainable")
+        return trainable(self._new_executor, self._scaling, train_func, dataset, self._allow_pickle, self._held)
+
+    def to_worker_group(self, train_cls: type, *args: Any, **kwargs: Any) -> TrainWorkerGroup:
+        """Actors that are each a `train_cls(*args, **kwargs)`, made once the backend has joined them."""
+        self._check_unstarted("to_worker_group")
+        group = TrainWorkerGroup(self._new_executor, train_cls, args, kwargs)
+        self._held.callback(group.shutdown)
+        return group
+
+    def _check_unstarted(self, action: str) -> None:
+        if self._executor:
+            raise TrainingError(f"This Trainer has already been started. Call shutdown() before {action}().")
+
+    def _leave_a_cpu(self, executor: Executor) -> None:
+        """Stop workers that would keep data tasks waiting for ever. The run starts them again."""
+        assert isinstance(executor.group, RayGroup)
+        each, busy = self._scaling.worker_resources().get("CPU", 0), [host.node_id for host in executor.group.hosts]
+        if all(node["Resources"].get("CPU", 0) - each * busy.count(node["NodeID"]) < 1 for node in _ray.live_nodes()):
+            executor.shutdown()
+
+    def _new_run_folder(self) -> Location:
+        """After any that are there, so that another trainer's results are never overwritten."""
+        taken = [int(found[1]) for name in self._logdir.listing() if (found := re.fullmatch(r"run_(\d+)", name))]
+        folder = self._logdir / f"run_{max(taken, default=0) + 1:03d}"
+        if folder.is_local:
+            with folder.explaining("create"):
+                os.makedirs(folder.path, exist_ok=True)
+        return folder
+
+
+def _backend_config(backend: str | BackendConfig) -> BackendConfig:
+    if not isinstance(backend, BackendConfig):
+        if not isinstance(backend, str) or backend not in _BACKENDS:
+            raise ConfigError(f"{unknown('backend', backend, _BACKENDS)} An instance of BackendConfig will also do.")
+        backend = _BACKENDS[backend]()
+    for module in [*(name for name, kind in _BACKENDS.items() if isinstance(backend, kind)), "ray"]:
+        if not installed(module):
+            raise missing_extra(module, module)
+    return backend
+
+
+def _shown(location: Location) -> Path | str:
+    return Path(location.path) if location.is_local else str(location)

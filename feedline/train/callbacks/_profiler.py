@@ -1,0 +1,96 @@
+"""torch's profiler: traces are recorded on the workers, and written on the driver."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from feedline._extras import require
+from feedline._storage import Location
+from feedline.train._callback import Note
+from feedline.train._context import current
+from feedline.train.callbacks._loggers import Folder, FolderCallback
+from feedline.train.callbacks._values import TRACES, checked_ranks, chosen
+
+_TRACED_STEPS = (1, 10, 100, 1000)
+
+
+class TorchWorkerProfiler:
+    """Collects a worker's traces for `report`. With `trace_dir` they are also left there, on the worker's node."""
+
+    def __init__(self, trace_dir: Folder = None) -> None:
+        require("torch", "torch")
+        self.trace_dir = None if trace_dir is None else Path(trace_dir)
+        self._traces: list[tuple[str, str]] = []
+
+    def trace_handler(self, profiler: Any) -> None:
+        """Give this to `torch.profiler.profile` as `on_trace_ready`."""
+        name = f"worker_{current().rank}_epoch_{profiler.step_num}.pt.trace.json"
+        self._traces.append((name, _exported(profiler)))
+        if self.trace_dir:
+            Location.of(self.trace_dir / name).write_bytes(self._traces[-1][1].encode())
+
+    def get_and_clear_profile_traces(self) -> dict[str, Any]:
+        """The traces since the last call, as keywords for `report`."""
+        traces, self._traces = self._traces, []
+        return {TRACES: traces}
+
+
+class TorchTensorboardProfilerCallback(FolderCallback):
+    """Writes the traces of `workers_to_log` (None for all) under `pytorch_profiler/`.
+
+    A training function reports them from a `TorchWorkerProfiler`. Feedline's own loop traces its steps 1, 10, 100
+    and 1000.
+    """
+
+    def __init__(self, logdir: Folder = None, workers_to_log: int | Sequence[int] | None = None) -> None:
+        super().__init__(logdir)
+        self._ranks = checked_ranks("workers_to_log", workers_to_log)
+        self._tracer = _StepTracer(self._ranks)
+
+    def start_training(self, logdir: str, config: dict[str, Any] | None = None, **info: Any) -> None:
+        self._folder = Location.of(self._open(logdir) / "pytorch_profiler")
+
+    def handle_result(self, results: list[dict[str, Any]], **info: Any) -> None:
+        for result in chosen(results, self._ranks):
+            self._hear(result)
+
+    def finish_training(self, error: bool = False, **info: Any) -> None:
+        self._tracer.stop()  # In the calling process, a step that failed has left it running.
+
+    def _worker_hook(self) -> object:
+        return self._tracer
+
+    def _hear(self, note: dict[str, Any]) -> None:
+        for name, trace in note.get(TRACES, ()):
+            (self._folder / Path(name).name).write_bytes(trace.encode())
+
+
+class _StepTracer:
+    """A hook for the built-in loop."""
+
+    def __init__(self, ranks: list[int] | None) -> None:
+        self._ranks = ranks
+        self._profiler: Any = None
+
+    def before_train_iter(self, runner: Any) -> None:
+        if runner.global_step + 1 in _TRACED_STEPS and (self._ranks is None or current().rank in self._ranks):
+            self._profiler = require("torch.profiler", "torch").profile(record_shapes=True, acc_events=True)
+            self._profiler.start()
+
+    def after_train_iter(self, runner: Any) -> None:
+        if profiler := self.stop():
+            name = f"worker_{current().rank}_step_{runner.global_step}.pt.trace.json"
+            current().send(Note({TRACES: [(name, _exported(profiler))]}))
+
+    def stop(self) -> Any:
+        profiler, self._profiler = self._profiler, None
+        if profiler:
+            profiler.stop()
+        return profiler
+
+
+def _exported(profiler: Any) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        profiler.export_chrome_trace(str(path := Path(folder) / "trace.json"))
+        return path.read_text()

@@ -1,0 +1,101 @@
+"""For training functions that use torch. Each of these also works in one process, outside any worker."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from feedline._extras import require
+from feedline.errors import ConfigError, TrainingError
+from feedline.train._context import current
+from feedline.train._ddp import TorchConfig
+from feedline.train._functions._worker import session
+from feedline.train.callbacks._profiler import TorchWorkerProfiler
+
+__all__ = [
+    "TorchConfig",
+    "TorchWorkerProfiler",
+    "accelerate",
+    "backward",
+    "enable_reproducibility",
+    "get_device",
+    "prepare_data_loader",
+    "prepare_model",
+    "prepare_optimizer",
+]
+
+
+def get_device() -> Any:
+    """This worker's GPU, or the CPU."""
+    require("torch", "torch")
+    from feedline.train._loop import worker_device
+
+    return worker_device()
+
+
+def prepare_model(
+    model: Any, move_to_device: bool = True, wrap_ddp: bool = True, ddp_kwargs: Mapping[str, Any] | None = None
+) -> Any:
+    """Move the model to this worker's device and, among several workers, wrap it in `DistributedDataParallel`."""
+    torch, device = require("torch", "torch"), get_device()
+    from feedline.train._functions._torch import MixedPrecision
+
+    model = model.to(device) if move_to_device else model
+    if session().amp:
+        model.forward = MixedPrecision(model.forward)
+    if not wrap_ddp or current().world_size == 1:
+        return model
+    if not torch.distributed.is_initialized():
+        raise ConfigError(
+            'prepare_model shares gradients by torch.distributed, which needs Trainer(backend="torch"). '
+            "Under Horovod, pass wrap_ddp=False and use hvd.DistributedOptimizer."
+        )
+    placed = {"device_ids": [device.index]} if move_to_device and device.type == "cuda" else {}
+    return torch.nn.parallel.DistributedDataParallel(model, **placed | dict(ddp_kwargs or {}))
+
+
+def prepare_data_loader(
+    data_loader: Any, add_dist_sampler: bool = True, move_to_device: bool = True, auto_transfer: bool = True
+) -> Any:
+    """The loader over this worker's share of its rows, reshuffled each epoch if it shuffles, on this worker's device.
+
+    Shares are padded to one length with repeated rows, as `DistributedSampler` does. With `auto_transfer`, the next
+    batch's copy to a GPU begins before this one is used.
+    """
+    device, context = get_device(), current()
+    from feedline.train._functions._torch import OnDevice, sharded
+
+    if add_dist_sampler and context.world_size > 1:
+        data_loader = sharded(data_loader, context.rank, context.world_size)
+    return OnDevice(data_loader, device, auto_transfer) if move_to_device and device.type != "cpu" else data_loader
+
+
+def accelerate(amp: bool = False) -> None:
+    """With `amp`, the models that are prepared from now on run their forward passes in bfloat16."""
+    require("torch", "torch")
+    if session().job and session().amp is not None:
+        raise TrainingError("accelerate has already been called. Call it once, before prepare_model.")
+    session().amp = amp
+
+
+def prepare_optimizer(optimizer: Any) -> Any:
+    """The optimizer as it is: bfloat16 has float32's range, so mixed precision needs no scaling."""
+    require("torch", "torch")
+    return optimizer
+
+
+def backward(tensor: Any) -> None:
+    require("torch", "torch")
+    tensor.backward()
+
+
+def enable_reproducibility(seed: int = 0) -> None:
+    """Seed Python, NumPy and torch, and have torch choose deterministic algorithms."""
+    torch = require("torch", "torch")
+    from feedline.train._randomness import seed_everything
+
+    seed_everything(seed)
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.backends.cudnn.benchmark = False
+    torch.use_deterministic_algorithms(True)
