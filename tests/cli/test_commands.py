@@ -1,0 +1,112 @@
+import dataclasses
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from feedline.cli import main
+from feedline.cli._flags import Reading, Running
+from feedline.sources import SourceOptions
+from tests.tables import mixed_frame
+
+
+@pytest.fixture
+def feedline(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder that holds table.csv, and gives its status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path / "cache"))
+    mixed_frame(600).to_csv("table.csv", index=False)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["feedline", *line.split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+def result(ran):
+    status, out, err = ran
+    assert status == 0, err
+    return json.loads(out)
+
+
+def test_from_a_file_to_predictions(feedline):
+    prepared = result(feedline("preprocess table.csv --target label --json"))
+    assert (prepared["rows"], prepared["from_cache"]) == ({"train": 420, "validation": 60, "test": 120}, False)
+
+    trained = result(feedline("train table.csv --target label --out run --epochs 4 --json"))
+    assert (trained["digest"], trained["from_cache"], trained["resumed_from_step"]) == (prepared["digest"], True, 0)
+    assert trained["test"]["label"]["accuracy"] > trained["baseline"]["label"]["accuracy"] + 0.1
+
+    status, out, err = feedline("train table.csv --target label --out run --epochs 5 --resume --log json")
+    assert (status, "baseline" in out, "Epoch 5" in err, "Epoch 4" in err) == (0, True, True, False)
+
+    assert feedline("predict run table.csv --out out.csv --keep id --keep label")[0] == 0
+    predicted = pd.read_csv("out.csv")
+    assert predicted["id"].tolist() == mixed_frame(600)["id"].tolist()
+    accuracy = result(feedline("evaluate run table.csv --json"))["label"]["accuracy"]
+    assert accuracy == (predicted["label"] == predicted["label_predictions"]).mean()
+
+
+def test_inspect_prints_a_config_that_gives_the_same_data(feedline, tmp_path):
+    (tmp_path / "odd.csv").write_bytes("Prices\ncafé;n;y\n".encode("cp1252") + b"a;1,5;no\nb;2,5;yes\n" * 9)
+    found = result(feedline("inspect odd.csv --target y --encoding cp1252 --json"))
+    assert (found["rows"], found["source"]["delimiter"], found["spellings"]["n"]["decimal"]) == (18, ";", ",")
+
+    _, out, _ = feedline("inspect odd.csv --target y --encoding cp1252")
+    (tmp_path / "config.yaml").write_text(out[out.index("# The config") :], encoding="utf-8")
+    by_config = result(feedline("preprocess odd.csv --config config.yaml --json"))
+    assert by_config["digest"] == result(feedline("preprocess odd.csv --target y --encoding cp1252 --json"))["digest"]
+    assert by_config["digest"] != result(feedline("preprocess odd.csv --config config.yaml --seed 1 --json"))["digest"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train absent.csv --target label --out run", "absent.csv"),
+        ("train table.csv --target lable --out run", "Did you mean 'label'"),
+        ("train table.csv --out run", "--target"),
+        ("train table.csv --config absent.yaml --out run", "absent.yaml"),
+        ("train table.csv --target label --out run --epochs 0", "epochs"),
+        ("train table.csv --target label --out run --backend local --workers 2", "need the ray backend"),
+        ("train table.csv --target label --out run --cache-format hdf5", "'parquet'"),
+        ("preprocess table.csv --target label --delimiter ab", "delimiter"),
+        ("predict run table.csv --out out.csv", "no run at"),
+    ],
+)
+def test_a_user_s_error_is_one_message_and_leaves_nothing(feedline, tmp_path, line, message):
+    status, out, err = feedline(line)
+    assert (status, out) == (2, "")
+    assert err.startswith("Error: ")
+    assert message in err
+    assert err.count("\n") == 1
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["table.csv"]
+
+
+def test_every_source_option_has_a_flag():
+    assert [field.name for field in dataclasses.fields(Reading)] == list(SourceOptions.model_fields)
+    assert Reading(names=['a, "b,c"']).options() == {"names": ["a", "b,c"]}
+
+
+def test_flags_choose_the_least_backend_that_will_do():
+    def chosen(section=None, workers=None, **flags):
+        return type(Running(**flags).make_backend(section, num_workers=workers)).__name__
+
+    assert chosen() == chosen(workers=1, backend="local") == chosen({"type": "ray", "trainer": {}}, backend="local")
+    assert chosen() == "LocalBackend"
+    assert chosen(engine="dask") == chosen(address="tcp://head:8786") == "DaskBackend"
+    assert chosen(workers=2) == chosen(engine="modin") == chosen("ray") == chosen(address="head:6379") == "RayBackend"
+
+
+def test_help_imports_nothing_heavy():
+    ran = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "feedline", "--help"], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+    assert "preprocess" in ran.stdout
+    assert "typer" in imported
+    assert not imported & {"torch", "ray", "dask", "pandas", "pyarrow", "numpy"}
