@@ -12,12 +12,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from feedline import _ray
-from feedline._extras import require
 from feedline._storage import Location, unique_name
 from feedline.cache._store import default_cache_dir
 from feedline.engine import DaskEngine, PandasEngine
@@ -124,7 +122,8 @@ def _stage_partition(readings: Mapping[str, Spelling | None], folder: Location, 
         partition.samples.append({name: _telling_values(values) for name, values in columns.items()})
         rows = pa.record_batch(columns)
         for start, stop in cut(0, len(rows), max(1, len(rows) * _PIECE_BYTES // max(rows.nbytes, 1))):
-            partition.pieces.append(_hold(rows[start:stop], folder))
+            # Spark's workers have no line to Ray.
+            partition.pieces.append(Piece.of(rows[start:stop], None if _ray.is_connected() else folder))
     return partition
 
 
@@ -149,19 +148,6 @@ def _read(values: pa.Array, spelling: Spelling | None) -> pa.Array | None:
         return None if matches(text, r"0\d+").any() else as_numbers(text, spelling)
     except (BadValues, pa.ArrowInvalid):
         return None
-
-
-def _hold(rows: pa.RecordBatch, folder: Location) -> Piece:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
-        writer.write_batch(rows)
-    data = np.frombuffer(sink.getvalue(), np.uint8)
-    if _ray.is_connected():
-        return Piece(require("ray", "ray").put(data), len(rows), len(data))
-    # Spark's workers have no line to Ray.
-    file = folder / f"{unique_name()}.arrows"
-    file.write_bytes(data.tobytes())
-    return Piece(file, len(rows), len(data))
 
 
 def _common_type(name: str, samples: list[dict[str, pa.Array]]) -> pa.DataType:

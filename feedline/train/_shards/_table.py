@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._extras import require
-from feedline._storage import Location
+from feedline._storage import Location, unique_name
 from feedline.loader import Dataset
 from feedline.loader._dataset import _check_rank, _check_whole
 from feedline.loader._order import EpochOrder, order_settings, share_positions, share_sizes
@@ -108,6 +108,18 @@ class Piece:
     place: Any
     rows: int
     size: int
+
+    @classmethod
+    def of(cls, rows: pa.RecordBatch, folder: Location | None) -> Piece:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, rows.schema) as writer:
+            writer.write_batch(rows)
+        data = np.frombuffer(sink.getvalue(), np.uint8)
+        if folder is None:
+            return cls(require("ray", "ray").put(data), len(rows), len(data))
+        file = folder / f"{unique_name()}.arrows"
+        file.write_bytes(data.tobytes())
+        return cls(file, len(rows), len(data))
 
     def table(self) -> pa.Table:
         if not isinstance(self.place, Location):
