@@ -26,7 +26,7 @@ LEASE_NAME = re.compile(r"([0-9a-f]{16})\.[0-9a-f]{16}\.lease")
 """The group is the folder's name."""
 
 _EXIT_SECONDS = 2
-_held: weakref.WeakValueDictionary[tuple[int, Location], Lease] = weakref.WeakValueDictionary()
+_held: weakref.WeakValueDictionary[tuple[int, str], Lease] = weakref.WeakValueDictionary()
 
 
 class Lease:
@@ -38,7 +38,7 @@ class Lease:
         self._keeper = threading.Thread(target=_keep, args=(self.file, self._ended), name="feedline-lease", daemon=True)
         self._end = weakref.finalize(self, _end, self.file, self._ended, os.getpid())
         self._end.atexit = False
-        _held[os.getpid(), folder] = self
+        _held[os.getpid(), folder.path] = self
         if _renew(self.file):
             self._keeper.start()
 
@@ -50,7 +50,7 @@ class Lease:
 
 def hold(folder: Location, *, while_alive: object) -> Lease:
     """This process's lease on the folder, which will last at least as long as the given object."""
-    lease = _held.get((os.getpid(), folder)) or Lease(folder)
+    lease = _held.get((os.getpid(), folder.path)) or Lease(folder)
     weakref.finalize(while_alive, id, lease)  # the finalizer refers to its arguments until it has run
     return lease
 
