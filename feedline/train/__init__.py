@@ -7,6 +7,10 @@ from feedline._lazy import lazy_exports
 if TYPE_CHECKING:
     from feedline.train._callback import TrainingCallback
     from feedline.train._ddp import TorchConfig
+    from feedline.train._estimator._callbacks import Callback, MainCallback, ModelCheckpoint
+    from feedline.train._estimator._estimator import Estimator, PyTorchRayEstimator
+    from feedline.train._estimator._orca import init_orca_context, stop_orca_context
+    from feedline.train._estimator._xshards import XShards
     from feedline.train._failures import TrainingInterrupted, WorkerError, WorkersLostError
     from feedline.train._functions._keeping import CheckpointStrategy
     from feedline.train._functions._run import SGDIterator, TrainingIterator
@@ -21,6 +25,8 @@ if TYPE_CHECKING:
         world_size,
     )
     from feedline.train._horovod import HorovodConfig
+    from feedline.train._streams._dataset import Dataset
+    from feedline.train._streams._trainer import TorchTrainer
     from feedline.train._trainer import ModelTrainer
     from feedline.train.backend import Backend, BackendConfig
     from feedline.train.callbacks import (
@@ -30,6 +36,27 @@ if TYPE_CHECKING:
         SGDCallback,
         TBXLoggerCallback,
         TorchTensorboardProfilerCallback,
+    )
+    from feedline.train.metrics import (
+        AUC,
+        AUROC,
+        MAE,
+        MSE,
+        RMSE,
+        Accuracy,
+        BinaryAccuracy,
+        BinaryCrossEntropy,
+        CategoricalAccuracy,
+        CategoricalCrossEntropy,
+        F1Score,
+        KLDivergence,
+        Metric,
+        Poisson,
+        Precision,
+        Recall,
+        SparseCategoricalAccuracy,
+        SparseCategoricalCrossEntropy,
+        Top5Accuracy,
     )
     from feedline.train.tensorflow import TensorflowConfig, prepare_dataset_shard
     from feedline.train.torch import (
@@ -44,20 +71,46 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "AUC",
+    "AUROC",
+    "MAE",
+    "MSE",
+    "RMSE",
+    "Accuracy",
     "Backend",
     "BackendConfig",
+    "BinaryAccuracy",
+    "BinaryCrossEntropy",
+    "Callback",
+    "CategoricalAccuracy",
+    "CategoricalCrossEntropy",
     "CheckpointStrategy",
+    "Dataset",
+    "Estimator",
+    "F1Score",
     "HorovodConfig",
     "JsonLoggerCallback",
+    "KLDivergence",
     "MLflowLoggerCallback",
+    "MainCallback",
+    "Metric",
+    "ModelCheckpoint",
     "ModelTrainer",
+    "Poisson",
+    "Precision",
     "PrintCallback",
+    "PyTorchRayEstimator",
+    "Recall",
     "SGDCallback",
     "SGDIterator",
+    "SparseCategoricalAccuracy",
+    "SparseCategoricalCrossEntropy",
     "TBXLoggerCallback",
     "TensorflowConfig",
+    "Top5Accuracy",
     "TorchConfig",
     "TorchTensorboardProfilerCallback",
+    "TorchTrainer",
     "TorchWorkerProfiler",
     "Trainer",
     "TrainingCallback",
@@ -65,11 +118,13 @@ __all__ = [
     "TrainingIterator",
     "WorkerError",
     "WorkersLostError",
+    "XShards",
     "accelerate",
     "backward",
     "enable_reproducibility",
     "get_dataset_shard",
     "get_device",
+    "init_orca_context",
     "load_checkpoint",
     "local_rank",
     "prepare_data_loader",
@@ -78,6 +133,7 @@ __all__ = [
     "prepare_optimizer",
     "report",
     "save_checkpoint",
+    "stop_orca_context",
     "world_rank",
     "world_size",
 ]
@@ -87,8 +143,14 @@ __getattr__, __dir__ = lazy_exports(
     {
         "._callback": ["TrainingCallback"],
         "._ddp": ["TorchConfig"],
+        "._estimator._callbacks": ["Callback", "MainCallback", "ModelCheckpoint"],
+        "._estimator._estimator": ["Estimator", "PyTorchRayEstimator"],
+        "._estimator._orca": ["init_orca_context", "stop_orca_context"],
+        "._estimator._xshards": ["XShards"],
         "._failures": ["TrainingInterrupted", "WorkerError", "WorkersLostError"],
         "._horovod": ["HorovodConfig"],
+        "._streams._dataset": ["Dataset"],
+        "._streams._trainer": ["TorchTrainer"],
         "._trainer": ["ModelTrainer"],
         ".backend": ["Backend", "BackendConfig"],
         "._functions._keeping": ["CheckpointStrategy"],
@@ -121,6 +183,27 @@ __getattr__, __dir__ = lazy_exports(
             "prepare_data_loader",
             "prepare_model",
             "prepare_optimizer",
+        ],
+        ".metrics": [
+            "AUC",
+            "AUROC",
+            "MAE",
+            "MSE",
+            "RMSE",
+            "Accuracy",
+            "BinaryAccuracy",
+            "BinaryCrossEntropy",
+            "CategoricalAccuracy",
+            "CategoricalCrossEntropy",
+            "F1Score",
+            "KLDivergence",
+            "Metric",
+            "Poisson",
+            "Precision",
+            "Recall",
+            "SparseCategoricalAccuracy",
+            "SparseCategoricalCrossEntropy",
+            "Top5Accuracy",
         ],
     },
     submodules=["backend", "callbacks", "horovod", "metrics", "tensorflow", "torch"],

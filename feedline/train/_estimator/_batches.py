@@ -1,0 +1,89 @@
+"""What a batch means: which of its items the model takes, and how its labels meet the model's output."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from feedline.errors import ConfigError
+from feedline.models._torch import Tensor, nn, torch
+
+_CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss)
+
+
+def arity(model: nn.Module) -> int | None:
+    """How many arguments `forward` must be given, or None if it does not say."""
+    parameters = inspect.signature(model.forward).parameters.values()
+    if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+        return None
+    return sum(each.kind <= each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters) or None
+
+
+def call_model(model: nn.Module, features: Sequence[Any], arguments: int | None) -> Any:
+    """A batch may also hold all the model's arguments in one list or dict."""
+    if len(features) == 1 and arguments != 1:
+        if isinstance(features[0], list | tuple):
+            return model(*features[0])
+        if isinstance(features[0], Mapping):
+            return model(**features[0])
+    return model(*features)
+
+
+def split_batch(batch: Any) -> tuple[Sequence[Any], Any]:
+    """The model's arguments, and the target."""
+    if not isinstance(batch, list | tuple) or len(batch) < 2:
+        raise ConfigError(
+            f"A batch must be a list or tuple of the model's arguments and then the target, but this one is a "
+            f"{type(batch).__name__}{' of one item' if isinstance(batch, list | tuple) else ''}. "
+            "For another layout, pass a MainCallback with its own on_iter_forward."
+        )
+    return batch[:-1], batch[-1]
+
+
+def fit_target(target: Any, output: Any, criterion: Any) -> Any:
+    """The target in the output's shape and type where their sizes agree, or else as class numbers."""
+    if isinstance(target, list | tuple):
+        if isinstance(output, list | tuple) and len(output) == len(target):
+            return [fit_target(*pair, criterion) for pair in zip(target, output, strict=True)]
+        if isinstance(output, Tensor) and _elements(target) == output.numel():
+            return fit_target(torch.cat([each.reshape(len(each), -1) for each in target], 1), output, criterion)
+    if not (isinstance(target, Tensor) and isinstance(output, Tensor)):
+        return target
+    if target.numel() == output.numel():
+        return target.reshape(output.shape).to(output.dtype if output.is_floating_point() else target.dtype)
+    if isinstance(criterion, _CLASS_LOSSES) and target.numel() == len(output):
+        return target.reshape(-1).long()
+    return target
+
+
+def mean_loss(criterion: Any, output: Any, target: Any) -> Tensor:
+    """Several outputs or targets are handed over one by one: the outputs, then the targets."""
+    loss = criterion(*spread(output), *spread(target))
+    return loss.mean() if loss.ndim else loss
+
+
+def spread(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, Mapping):
+        return {key: map_tensors(change, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [map_tensors(change, item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value
+
+
+def float_type(model: nn.Module) -> torch.dtype:
+    return next((each.dtype for each in model.parameters() if each.is_floating_point()), torch.get_default_dtype())
+
+
+def as_floats(batch: Any, dtype: torch.dtype) -> Any:
+    """NumPy's and Python's floats are wider than most models'."""
+    return map_tensors(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, batch)
+
+
+def _elements(tensors: Sequence[Any]) -> int | None:
+    return sum(map(torch.numel, tensors)) if all(isinstance(each, Tensor) for each in tensors) else None

@@ -1,0 +1,246 @@
+"""The estimator's front: it checks arguments, readies the data and sends the workers a job."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from feedline import _ray
+from feedline._options import Options
+from feedline.errors import ConfigError
+from feedline.loader import Dataset
+from feedline.train._callback import notifying
+from feedline.train._estimator._blueprint import Blueprint, checked_recipe, named_metrics
+from feedline.train._estimator._callbacks import ModelCheckpoint, sort_callbacks
+from feedline.train._estimator._feeds import Columns, TableFeed, feeding
+from feedline.train._estimator._jobs import Evaluate, Fit
+from feedline.train._estimator._predictions import Predicting
+from feedline.train._estimator._replicas import Replicas, checked_path
+from feedline.train._estimator._reporter import Reporter, logger
+from feedline.train._executor import Executor
+from feedline.train._scaling import Scaling
+from feedline.train._trainer import _storable
+
+Names = Sequence[str] | str | None
+Path = str | os.PathLike[str]
+
+# These workers outlive each call. Holding CPUs, they would starve the Ray tasks that make the next call's data.
+_RESERVATION = {"CPU": 0, "memory": 256 << 20}
+
+
+class _Settings(Options):
+    backend: Literal["ray", "horovod", "torch_distributed"] = "ray"
+    workers_per_node: PositiveInt = 1
+    log_level: int | Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"] = logging.INFO
+    max_retries: int = Field(3, ge=-1)
+    timeout_s: PositiveFloat = 1800
+
+
+class _Amounts(Options):
+    batch_size: PositiveInt
+    epochs: PositiveInt | None = None
+    max_steps: PositiveInt | None = None
+    num_steps: PositiveInt | None = None
+
+
+class PyTorchRayEstimator:
+    """Trains, evaluates and predicts on `workers_per_node` Ray workers on each node, which start now.
+
+    `data` is any source, a prepared data set, `XShards`, or `creator(config, batch_size)`, which returns a
+    `DataLoader`. `batch_size` counts the rows of a step over all the workers.
+    """
+
+    def __init__(
+        self,
+        *,
+        model_creator: Callable[..., Any],
+        optimizer_creator: Callable[..., Any] | None = None,
+        loss_creator: Any = None,
+        metrics: Any = None,
+        scheduler_creator: Callable[..., Any] | None = None,
+        config: Mapping[Any, Any] | None = None,
+        use_tqdm: bool = False,
+        backend: str = "ray",
+        workers_per_node: int = 1,
+        sync_stats: bool = True,
+        log_level: int = logging.INFO,
+        model_dir: Path | None = None,
+        use_gpu: bool = False,
+        max_retries: int = 3,
+        timeout_s: float = 1800,
+    ) -> None:
+        if "batch_size" in (config or {}):
+            raise ConfigError("batch_size does not belong in config. Pass it to fit, evaluate or predict instead.")
+        given = {"backend": backend, "workers_per_node": workers_per_node, "log_level": log_level}
+        settings = _Settings.parse(given | {"max_retries": max_retries, "timeout_s": timeout_s}, "estimator")
+        recipe = checked_recipe(model_creator, optimizer_creator, loss_creator, scheduler_creator)
+        self.config = dict(config or {})
+        blueprint = Blueprint(recipe, self.config, named_metrics(metrics), log_level=log_level)
+        self._use_tqdm, self._sync_stats, self._model_dir = use_tqdm, sync_stats, model_dir
+        self._fitted_columns = Columns()
+        with _ray.connect():
+            nodes = sum(bool(node["Resources"].get("GPU" if use_gpu else "CPU")) for node in _ray.live_nodes())
+            scaling = Scaling(
+                strategy="horovod" if backend == "horovod" else "ddp",
+                num_workers=max(1, nodes) * settings.workers_per_node,
+                use_gpu=use_gpu,
+                resources_per_worker=_RESERVATION,
+                timeout_s=settings.timeout_s,
+            )
+            self._replicas = Replicas(Executor(scaling, max_retries=settings.max_retries), blueprint)
+        self.num_workers = self._replicas.size
+
+    def fit(
+        self,
+        data: Any,
+        epochs: int = 1,
+        max_steps: int | None = None,
+        batch_size: int = 32,
+        profile: bool = False,
+        reduce_results: bool = True,
+        feature_cols: Names = None,
+        label_cols: Names = None,
+        validation_data: Any = None,
+        callbacks: Any = None,
+    ) -> list[Any]:
+        """Train on from where the model stands, for `epochs` or else `max_steps` more steps.
+
+        Returns a dict for each epoch or, without `reduce_results`, a list of them by worker.
+        """
+        lengths = {"epochs": epochs or 0} if max_steps is None else {"max_steps": max_steps}
+        amounts = _Amounts.parse({"batch_size": batch_size, **lengths}, "fit")
+        hooks, listeners = sort_callbacks(callbacks)
+        recipe, done = self._replicas.blueprint.recipe, self._replicas.checkpoint.info
+        if recipe.optimizer_creator is None:
+            raise ConfigError("fit needs an optimizer. Create the estimator with optimizer_creator (or optimizer).")
+        self._check_loss(hooks.replaces("on_iter_forward", "on_train_forward"))
+        columns = Columns.of(feature_cols, label_cols)
+        with contextlib.ExitStack() as held:
+            reporter = held.enter_context(self._reporter(listeners))
+            training = held.enter_context(feeding(data, columns, amounts.batch_size))
+            if isinstance(training, TableFeed) and not training.columns.are_arguments:
+                self._fitted_columns = training.columns
+            validation = None
+            if validation_data is not None:
+                columns = self._columns(validation_data, columns)
+                validation = held.enter_context(feeding(validation_data, columns, amounts.batch_size))
+            span = range(done["epochs"], done["epochs"] + amounts.epochs) if amounts.epochs else None
+            last_step = done["step"] + amounts.max_steps if amounts.max_steps else None
+            if listeners:
+                held.enter_context(notifying(listeners, self._log_folder(), _storable(self.config) | lengths))
+            self._replicas.run(Fit(training, validation, hooks, span, last_step, profile), reporter)
+        return [each.overall if reduce_results else each.of_each(synced=self._sync_stats) for each in reporter.epochs]
+
+    def evaluate(
+        self,
+        data: Any,
+        batch_size: int = 32,
+        num_steps: int | None = None,
+        profile: bool = False,
+        reduce_results: bool = True,
+        feature_cols: Names = None,
+        label_cols: Names = None,
+        callbacks: Any = None,
+    ) -> Any:
+        """`val_loss`, `num_samples` and each metric by name, over every row or the first `num_steps` batches."""
+        amounts = _Amounts.parse({"batch_size": batch_size, "num_steps": num_steps}, "evaluate")
+        hooks, _ = sort_callbacks(callbacks)
+        self._check_loss(hooks.replaces("on_iter_forward", "on_val_forward"))
+        columns = self._columns(data, Columns.of(feature_cols, label_cols))
+        with self._reporter() as reporter, feeding(data, columns, amounts.batch_size) as feed:
+            figures = self._replicas.run(Evaluate(feed, hooks, amounts.num_steps, profile), reporter)[0]
+        return figures.overall if reduce_results else figures.of_each(synced=self._sync_stats)
+
+    def predict(
+        self, data: Any, batch_size: int = 32, feature_cols: Names = None, profile: bool = False, callbacks: Any = None
+    ) -> Any:
+        """`data`'s own kind of collection, in order, with a `prediction` column or key.
+
+        Files and prepared data give a pandas frame, and a loader creator gives `XShards`. `profile` logs the time.
+        """
+        amounts = _Amounts.parse({"batch_size": batch_size}, "predict")
+        hooks, _ = sort_callbacks(callbacks)
+        columns, began = self._columns(data, Columns.of(feature_cols, None)), time.perf_counter()
+        with self._reporter() as reporter:
+            run = partial(self._replicas.run, listener=reporter)
+            predictions = Predicting(run, hooks, columns, amounts.batch_size)(data)
+        if profile:
+            logger.info("Prediction took %.3f s", time.perf_counter() - began)
+        return predictions
+
+    def get_model(self) -> Any:
+        """The model as it stands: on the CPU, in evaluation mode."""
+        return self._replicas.model()
+
+    def save(self, model_path: Path, *, storage_options: Mapping[str, Any] | None = None) -> Path:
+        """Write the model, optimizer and scheduler to one safetensors file, at a path or URL."""
+        self._replicas.save(checked_path(model_path, storage_options))
+        return model_path
+
+    def load(
+        self, model_path: Path, *, allow_pickle: bool = False, storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        """Go on from what `save` or `ModelCheckpoint` wrote or, with `allow_pickle`, from a file of Orca's."""
+        self._replicas.load(checked_path(model_path, storage_options), allow_pickle=allow_pickle)
+
+    save_checkpoint = save
+    load_checkpoint = load
+
+    def shutdown(self, force: bool = False) -> None:
+        """Stop the workers. `get_model` and `save` go on working."""
+        self._replicas.shutdown()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+
+    def _reporter(self, listeners: Sequence[Any] = ()) -> Reporter:
+        self._replicas.check_running()
+        logger.setLevel(self._replicas.blueprint.log_level)
+        return Reporter(use_tqdm=self._use_tqdm, sync_stats=self._sync_stats, callbacks=listeners)
+
+    def _columns(self, data: Any, given: Columns) -> Columns:
+        """Columns that are not named are those that `fit` used."""
+        fitted = Columns() if isinstance(data, Dataset) and not self._fitted_on(data) else self._fitted_columns
+        return Columns(given.features or fitted.features, given.labels or fitted.labels)
+
+    def _fitted_on(self, data: Dataset) -> bool:
+        return {each.name for each in data.preprocessor.features} >= set(self._fitted_columns.features or ())
+
+    def _check_loss(self, replaced: bool) -> None:
+        if self._replicas.blueprint.recipe.loss_creator is None and not replaced:
+            raise ConfigError(
+                "There is no loss. Create the estimator with loss_creator (or loss), or pass a MainCallback whose "
+                "on_iter_forward sets runner.loss."
+            )
+
+    def _log_folder(self) -> str:
+        if self._model_dir is None:
+            return tempfile.mkdtemp(prefix="feedline-logs-")
+        os.makedirs(self._model_dir, exist_ok=True)
+        return os.fspath(self._model_dir)
+
+
+class Estimator:
+    """Orca's other way to make a `PyTorchRayEstimator`."""
+
+    @staticmethod
+    def from_torch(
+        *, model: Callable[..., Any], optimizer: Callable[..., Any] | None = None, loss: Any = None, **options: Any
+    ) -> PyTorchRayEstimator:
+        """`model`, `optimizer` and `loss` are the creators. The other options are `PyTorchRayEstimator`'s."""
+        return PyTorchRayEstimator(model_creator=model, optimizer_creator=optimizer, loss_creator=loss, **options)
+
+    @staticmethod
+    def latest_checkpoint(checkpoint_dir: Path) -> str:
+        return ModelCheckpoint.get_latest_checkpoint(checkpoint_dir)

@@ -1,0 +1,126 @@
+"""A worker's copy of the model, as callbacks see it. The loop is `Runner`'s."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from feedline.errors import ConfigError
+from feedline.models._torch import Tensor, nn, torch
+from feedline.train import _randomness
+from feedline.train._checkpoints import Checkpoint
+from feedline.train._estimator import _batches
+from feedline.train._estimator._blueprint import Blueprint
+from feedline.train._estimator._jobs import SaveFile
+from feedline.train._loop import Runner, worker_device
+from feedline.train._recipe import fitting
+from feedline.train._state import encode_state
+
+
+class EstimatorRunner(Runner):
+    def __init__(self, blueprint: Blueprint) -> None:
+        _randomness.seed_everything(blueprint.seed)
+        model = blueprint.make_model().to(worker_device())
+        criterion = blueprint.recipe.make_loss(blueprint.config)
+        optimizer = blueprint.make_optimizer(model)
+        super().__init__(
+            model,
+            optimizer,
+            forward=lambda _: self.compute_loss(),
+            criterion=criterion.to(worker_device()) if isinstance(criterion, nn.Module) else criterion,
+            scheduler=blueprint.make_scheduler(optimizer),
+            step_scheduler_each_batch=blueprint.scheduler_step_freq == "batch",
+        )
+        self.blueprint, self.config = blueprint, blueprint.config
+        self.rank, self.size = self.context.rank, self.context.world_size
+        self.arity = _batches.arity(model)
+        self.epochs = 0
+        """Completed, over every `fit` so far."""
+        self.num_epochs: int | None = None
+        """That the current `fit` was asked for."""
+        self.batch_idx = -1
+        self.epoch_stats: dict[str, Any] = {}
+        self.train_loader: Any = None
+        self.val_loader: Any = None
+        self._pocket: dict[Any, Any] = {}
+
+    def put(self, key: Any, value: Any) -> None:
+        """Keep a value for a later hook on this worker."""
+        self._pocket[key] = value
+
+    update = put
+
+    def get(self, key: Any) -> Any:
+        return self._pocket.get(key)
+
+    def remove(self, key: Any) -> None:
+        self._pocket.pop(key, None)
+
+    def compute_loss(self) -> None:
+        if self.criterion is None:
+            raise ConfigError("There is no loss. Pass loss_creator, or a MainCallback whose on_iter_forward sets one.")
+        features, target = _batches.split_batch(self.batch)
+        self.output = _batches.call_model(self.model, features, self.arity)
+        self.target = _batches.fit_target(target, self.output, self.criterion)
+        self.loss = _batches.mean_loss(self.criterion, self.output, self.target)
+
+    def compute_prediction(self) -> None:
+        output = _batches.call_model(self.model, self.batch, self.arity)
+        self.output = _batches.map_tensors(_without_single_axes, output)
+
+    def end_schedule_epoch(self) -> None:
+        if self.blueprint.scheduler_step_freq == "epoch":
+            self.step_scheduler(self.epoch_stats.get("val_loss", self.epoch_stats["train_loss"]))
+
+    def share_after_backward(self) -> None:
+        """Share the gradients as `loss.backward()` ends, so that code after it, such as clipping, sees the global."""
+        if self.size > 1:
+            self.loss.register_hook(lambda _: _after_this_backward(self.share_gradients))
+
+    def follow(self) -> None:
+        """A user's own update must happen here too, or the workers' weights would drift apart."""
+        shared = self.share_gradients()
+        self.output, self.target = torch.empty(0), torch.empty(0)
+        self.loss = torch.tensor(shared.loss_sum / shared.rows, device=self.device, requires_grad=True)
+        gradients = {each: None if each.grad is None else each.grad.clone() for each in self.parameters()}
+
+        def hand_over(_: Tensor) -> None:
+            for parameter, gradient in gradients.items():
+                parameter.grad = gradient
+
+        self.loss.register_hook(hand_over)
+        self.backward(self)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"epochs": self.epochs}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.epochs = state["epochs"]
+
+    def snapshot(self) -> Checkpoint | None:
+        """Rank 0's state, for the driver's memory only: so it may hold whatever a scheduler keeps."""
+        if self.rank:
+            return None
+        return Checkpoint.of(self.state_dict(), {"epochs": self.epochs, "step": self.global_step}, allow_pickle=True)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        state = checkpoint.state(allow_pickle=True)
+        with fitting(checkpoint.origin):
+            self.load_state_dict(state)
+
+    def save_checkpoint(self, filepath: str, save_weights_only: bool = False) -> None:
+        """Have the driver write a file that `load` reads. Only rank 0's call counts."""
+        if self.rank == 0:
+            state = self.state_dict()
+            kept = ("model", "epochs", "global_step") if save_weights_only else state
+            self.context.send(SaveFile(filepath, encode_state({name: state[name] for name in kept})), wait=True)
+
+
+def _after_this_backward(action: Any) -> None:
+    # As DistributedDataParallel does; torch has no public name for it.
+    torch.autograd.Variable._execution_engine.queue_callback(action)
+
+
+def _without_single_axes(output: Tensor) -> Tensor:
+    return output.reshape(-1) if output.ndim == 0 else output.squeeze(tuple(range(1, output.ndim)))

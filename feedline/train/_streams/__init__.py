@@ -1,0 +1,1 @@
+"""RaySGD's streaming `Dataset` and its `TorchTrainer`."""

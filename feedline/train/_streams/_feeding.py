@@ -1,0 +1,73 @@
+"""The driver reads a stream's items, which may come from anywhere, and workers ask for theirs a parcel at a time."""
+
+from __future__ import annotations
+
+import itertools
+import queue
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from feedline.errors import ConfigError
+from feedline.train._actor import Worker
+from feedline.train._executor import Restarted
+from feedline.train._streams._dataset import BatchMaker, Dataset, Dealer
+
+if TYPE_CHECKING:
+    from feedline.train._estimator._jobs import Phase
+    from feedline.train._estimator._runner import EstimatorRunner
+
+_PARCEL_ITEMS = 128
+
+_inbox: queue.SimpleQueue[list[list[Any]]] = queue.SimpleQueue()
+
+
+class FedWorker(Worker):
+    def feedline_feed(self, parcel: list[list[Any]]) -> None:
+        _inbox.put(parcel)
+
+
+@dataclass(frozen=True)
+class _Hungry:
+    """A worker's request for its next parcel."""
+
+
+@dataclass(frozen=True)
+class StreamFeed:
+    maker: BatchMaker
+
+    def open(self, runner: EstimatorRunner, phase: Phase) -> Iterable[Any]:
+        from feedline.train._estimator._batches import as_floats, float_type
+
+        dtype = float_type(runner.model)
+        return (as_floats(batch, dtype) for batch in self.maker.batches(self._groups(runner)))
+
+    def _groups(self, runner: EstimatorRunner) -> Iterator[list[Any]]:
+        runner.context.send(_Hungry())
+        while parcel := _inbox.get():
+            runner.context.send(_Hungry())
+            yield from parcel
+
+
+class Feeder:
+    """Hands each worker `steps` batches' items, and then an empty parcel. It reads no more than that."""
+
+    def __init__(self, dataset: Dataset, group: Any, steps: int) -> None:
+        self._dataset, self._group, self._steps = dataset, group, steps
+        self._dealer: Dealer | None = None
+
+    def __call__(self, rank: int, message: object) -> None:
+        if isinstance(message, Restarted):
+            self._dealer = None
+        elif isinstance(message, _Hungry):
+            workers = len(self._group)
+            if self._dealer is None:
+                self._dealer = Dealer(itertools.islice(self._dataset._unread(), self._steps * workers), workers)
+            parcel = list(itertools.islice(self._dealer.hand(rank), -(-_PARCEL_ITEMS // self._dataset.batch_size)))
+            try:
+                self._group.actors[rank].feedline_feed.options(concurrency_group="control").remote(parcel)
+            except TypeError as error:
+                raise ConfigError(
+                    f"A Dataset's items cannot be sent to the workers: {error.__cause__ or error}. "
+                    "Stream names or plain values, and open them in download_func."
+                ) from error

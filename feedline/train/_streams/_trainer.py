@@ -1,0 +1,190 @@
+"""RaySGD's trainer: the estimator's workers, driven an epoch at a time."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import PositiveInt
+
+from feedline._options import Options
+from feedline.errors import ConfigError, FeedlineWarning
+from feedline.train._estimator._blueprint import Blueprint, checked_recipe
+from feedline.train._estimator._callbacks import Hooks, MainCallback
+from feedline.train._estimator._jobs import Evaluate, Feed, Figures, Fit, Phase
+from feedline.train._estimator._replicas import Replicas, checked_path
+from feedline.train._estimator._reporter import Reporter
+from feedline.train._executor import Executor
+from feedline.train._scaling import Scaling
+from feedline.train._streams._dataset import Dataset
+from feedline.train._streams._feeding import FedWorker, Feeder, StreamFeed
+
+if TYPE_CHECKING:
+    from feedline.train._estimator._runner import EstimatorRunner
+
+
+class _Settings(Options):
+    scheduler_step_freq: Literal["batch", "epoch", "manual"] | None = None
+    backend: Literal["auto", "gloo", "nccl", "horovod"] = "auto"
+    data_creator: Callable[..., Any] | None = None
+    num_steps: PositiveInt | None = None
+
+
+class TorchTrainer:
+    """Trains on `num_workers` Ray workers, which start now and keep the model until `shutdown`.
+
+    `data_creator(config)` returns a loader, or one for training and one for validation. Batch sizes are per worker.
+    """
+
+    def __init__(
+        self,
+        *,
+        model_creator: Callable[..., Any],
+        data_creator: Callable[..., Any] | None,
+        optimizer_creator: Callable[..., Any],
+        loss_creator: Any,
+        num_workers: int = 1,
+        config: Mapping[Any, Any] | None = None,
+        scheduler_creator: Callable[..., Any] | None = None,
+        scheduler_step_freq: str | None = None,
+        use_gpu: bool | Literal["auto"] = False,
+        initialization_hook: Callable[[], None] | None = None,
+        backend: str = "auto",
+        use_tqdm: bool = False,
+        max_retries: int = 3,
+        timeout_s: float = 1800,
+    ) -> None:
+        given = {"scheduler_step_freq": scheduler_step_freq, "backend": backend, "data_creator": data_creator}
+        _Settings.parse(given, "TorchTrainer")
+        recipe = checked_recipe(model_creator, optimizer_creator, loss_creator, scheduler_creator)
+        if optimizer_creator is None:
+            raise ConfigError("TorchTrainer needs an optimizer_creator, a function of the model and the config.")
+        if scheduler_creator and scheduler_step_freq is None:
+            message = "The scheduler will not be stepped. Set scheduler_step_freq to 'batch', 'epoch' or 'manual'."
+            warnings.warn(message, FeedlineWarning, stacklevel=2)
+        placing = {"num_workers": num_workers, "use_gpu": None if use_gpu == "auto" else use_gpu}
+        strategy = "horovod" if backend == "horovod" else "ddp"
+        scaling = Scaling.parse(placing | {"strategy": strategy, "timeout_s": timeout_s}, "TorchTrainer")
+        self._loaders = _Loaders(data_creator) if data_creator else None
+        self._use_tqdm = use_tqdm
+        self._replicas = Replicas(
+            Executor(scaling, max_retries=max_retries, setup=initialization_hook, actor_class=FedWorker),
+            Blueprint(recipe, dict(config or {}), {"accuracy": _accuracy}, scheduler_step_freq or "manual"),
+        )
+
+    def train(
+        self,
+        dataset: Dataset | None = None,
+        num_steps: int | None = None,
+        *,
+        profile: bool = False,
+        reduce_results: bool = True,
+    ) -> Any:
+        """An epoch of the training loader, cut short at `num_steps`; or `num_steps` steps further along `dataset`.
+
+        Returns `epoch`, `batch_count`, `num_samples`, `train_loss` and `last_train_loss`, or a list of them by worker.
+        """
+        _Settings.parse({"num_steps": num_steps}, "train")
+        replicas, feeder = self._replicas, None
+        feed: Feed
+        if dataset is not None:
+            feeder = Feeder(dataset, replicas.executor.group, self._stream_steps(dataset, num_steps))
+            # The feeder ends the epoch, so that no parcel is left over for the next.
+            feed, num_steps = StreamFeed(dataset._maker), None
+        elif self._loaders:
+            feed = self._loaders
+        else:
+            raise ConfigError("There is nothing to train on. Pass a dataset, or give TorchTrainer a data_creator.")
+        done = replicas.checkpoint.info
+        last_step = num_steps and done["step"] + num_steps
+        job = Fit(feed, None, Hooks(MainCallback()), range(done["epochs"], done["epochs"] + 1), last_step, profile)
+        with Reporter(use_tqdm=self._use_tqdm) as reporter:
+            replicas.run(job, partial(_tell_all, [reporter, feeder] if feeder else [reporter]))
+        return _result(reporter.epochs[-1], reduce_results)
+
+    def validate(self, num_steps: int | None = None, *, profile: bool = False, reduce_results: bool = True) -> Any:
+        """`val_loss`, `num_samples` and, for a model of classes, `val_accuracy`, over the validation loader."""
+        _Settings.parse({"num_steps": num_steps}, "validate")
+        if self._loaders is None or not all(self._replicas.run(self._loaders.has_validation)):
+            raise ConfigError("There is no validation data. data_creator must return two loaders: train, validation.")
+        with Reporter(use_tqdm=self._use_tqdm) as reporter:
+            job = Evaluate(self._loaders, Hooks(MainCallback()), num_steps, profile)
+            figures = self._replicas.run(job, reporter)[0]
+        for record in (figures.overall, *figures.by_rank):
+            if (accuracy := record.pop("accuracy")) is not None and accuracy == accuracy:
+                record["val_accuracy"] = accuracy
+        return _result(figures, reduce_results)
+
+    def update_scheduler(self, metric: float) -> None:
+        """Step a scheduler whose `scheduler_step_freq` is "manual". `ReduceLROnPlateau` is given the metric."""
+        self._replicas.change(lambda runner: runner.step_scheduler(metric))
+
+    def get_model(self) -> Any:
+        """The trained model: on the CPU, in evaluation mode."""
+        return self._replicas.model()
+
+    def save(self, checkpoint: str | os.PathLike[str]) -> str:
+        self._replicas.save(checked_path(checkpoint, None))
+        return os.fspath(checkpoint)
+
+    def load(self, checkpoint: str | os.PathLike[str], *, allow_pickle: bool = False) -> None:
+        self._replicas.load(checked_path(checkpoint, None), allow_pickle=allow_pickle)
+
+    def shutdown(self, force: bool = False) -> None:
+        """Stop the workers. `get_model` and `save` go on working."""
+        self._replicas.shutdown()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+
+    def _stream_steps(self, dataset: Dataset, num_steps: int | None) -> int:
+        if not isinstance(dataset, Dataset):
+            raise ConfigError(f"dataset must be a feedline.train.Dataset, not a {type(dataset).__name__}.")
+        if (steps := num_steps or dataset._steps_per_pass(self._replicas.size)) is None:
+            raise ConfigError("This Dataset has no length and repeats for ever. Pass num_steps.")
+        return max(1, steps)
+
+
+@dataclass(frozen=True)
+class _Loaders:
+    """Each worker calls the creator once, when it first needs either loader."""
+
+    creator: Callable[..., Any]
+
+    def has_validation(self, runner: EstimatorRunner) -> bool:
+        from feedline.train._estimator._loaders import create
+
+        if runner.train_loader is None:
+            made = create(runner, "train", self.creator)
+            loaders = made if isinstance(made, tuple | list) and len(made) in (1, 2) else [made]
+            runner.train_loader, runner.val_loader, *_ = (*loaders, None)
+        return runner.val_loader is not None
+
+    def open(self, runner: EstimatorRunner, phase: Phase) -> Iterable[Any]:
+        from feedline.train._estimator._loaders import deal
+
+        self.has_validation(runner)
+        return deal(runner, runner.train_loader if phase == "train" else runner.val_loader)
+
+
+def _accuracy(output: Any, target: Any) -> float:
+    """NaN unless these are classes' scores and class numbers."""
+    if getattr(output, "ndim", 0) != 2 or getattr(target, "shape", None) != output.shape[:1]:
+        return float("nan")
+    return float((output.argmax(1) == target).double().mean())
+
+
+def _tell_all(listeners: list[Callable[[int, Any], None]], rank: int, message: object) -> None:
+    for listener in listeners:
+        listener(rank, message)
+
+
+def _result(figures: Figures, reduced: bool) -> Any:
+    return figures.overall if reduced else figures.by_rank
