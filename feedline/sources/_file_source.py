@@ -126,16 +126,16 @@ class FileSource(Source):
         return [name for name in self.columns if loosely(name) in own]
 
     def _persisting(self, work: Callable[[], T]) -> T:
-        """Do `work`, and again if its failure teaches the reader something about the whole source."""
-        try:
-            return work()
-        except DataError as error:
-            better = self._reader.after(error)
-            if better is None:
-                raise
-        self._reader, self._head = better, None
-        self._publish()
-        return work()
+        """Do `work`, and again whenever its failure teaches the reader something about the whole source."""
+        while True:
+            try:
+                return work()
+            except DataError as error:
+                better = self._reader.after(error)
+                if better is None:
+                    raise
+            self._reader, self._head = better, None
+            self._publish()
 
     def _survey(self) -> list[str]:
         count = min(len(self.files), _SURVEYED_FILES)
