@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -91,7 +91,8 @@ class MediaFeature(Feature):
     def load(self, stored: np.ndarray) -> np.ndarray:
         if self.lazy:
             paths = np.ascontiguousarray(stored, np.uint8).view(f"S{_LONGEST_PATH}").ravel()
-            stored = self._decode_all([path.decode() or None for path in paths])
+            with self._naming_column():
+                stored = self._decode_all([path.decode() or None for path in paths])
         return self.finish(stored)
 
     def encode_value(self, value: Any, spelling: Spelling) -> np.ndarray | np.generic:
@@ -106,7 +107,8 @@ class MediaFeature(Feature):
 
     def map_files(self, fn: Callable[[bytes], T], files: Sequence[File]) -> list[T]:
         """`fn` of each file's content, in order. Whatever goes wrong names its file."""
-        return self._in_parallel(lambda file: self._apply(fn, file), files)
+        with self._naming_column():
+            return self._in_parallel(lambda row: self._apply(fn, files[row], row), range(len(files)))
 
     def _in_parallel(self, fn: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         if len(items) <= 1:
@@ -119,19 +121,25 @@ class MediaFeature(Feature):
 
         def decode(row: int) -> None:
             if file := files[row]:
-                decoded[row] = self._apply(self.decode_file, file)
+                decoded[row] = self._apply(self.decode_file, file, row)
 
         self._in_parallel(decode, range(len(files)))
         return decoded
 
-    def _apply(self, fn: Callable[[bytes], T], file: File) -> T:
+    def _apply(self, fn: Callable[[bytes], T], file: File, row: int) -> T:
         try:
             return fn(self._read(file) if isinstance(file, str) else file)
         except Undecodable as error:
-            what = (
-                redact(file) if isinstance(file, str) else f"the value of {len(file):,} bytes that starts {file[:12]!r}"
-            )
-            raise DataError(f"In the column {self.column!r}, {what} {error}.") from None
+            shown = redact(file) if isinstance(file, str) else file[:12] + b"..."
+            raise BadValues(np.array([row]), shown, str(error)) from None
+
+    @contextlib.contextmanager
+    def _naming_column(self) -> Iterator[None]:
+        """For the steps whose errors the pipeline cannot trace to a row."""
+        try:
+            yield
+        except BadValues as error:
+            raise DataError(f"In the column {self.column!r}, {error}.") from None
 
     def _read(self, path: str) -> bytes:
         location = Location.of(path, self.storage_options)

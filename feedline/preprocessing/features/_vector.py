@@ -40,14 +40,17 @@ class VectorFeature(Feature):
     def parse(self, column: pa.Array, spelling: Spelling) -> pa.Array:
         lists = _number_lists(column, spelling)
         if size := self.metadata.get("vector_size", self.options.vector_size):
-            lengths = lengths_of(lists)
-            refuse(column, (lengths != size) & (lengths > 0), f"is not a vector of {size} numbers")
+            _refuse_other_sizes(lists, size)
         return lists
 
     def fit(self) -> Fit:
         lengths, moments = (yield _survey).parts
         if lengths.min != lengths.max:
-            raise self._uneven(lengths.min, lengths.max)
+            raise DataError(
+                f"The vectors in {self.column!r} differ in size: some have {lengths.min} numbers and some "
+                f"{lengths.max}. Set the option `vector_size` to be told which row is wrong, or use the type "
+                "`timeseries`, which pads."
+            )
         size = self.options.vector_size or lengths.max or 1
         return {"vector_size": size} | _described(moments)
 
@@ -78,16 +81,9 @@ class VectorFeature(Feature):
             raise ConfigError(f"The fill_value of {self.name!r}: {error}.") from None
 
     def _rows(self, lists: pa.Array) -> np.ndarray:
-        lengths, (size,) = lengths_of(lists), self.spec.shape
-        if len(odd := lengths[(lengths != size) & (lengths > 0)]):
-            raise self._uneven(size, odd[0])
-        return padded(lists.flatten().fill_null(0).to_numpy(), lengths, size, fill=0, side="right")
-
-    def _uneven(self, one: int, other: int) -> DataError:
-        return DataError(
-            f"The vectors in {self.column!r} differ in size: some have {one} numbers and some {other}. Set the option "
-            "`vector_size` to be told which row is wrong, or use the type `timeseries`, which pads."
-        )
+        (size,) = self.spec.shape
+        _refuse_other_sizes(lists, size)
+        return padded(lists.flatten().fill_null(0).to_numpy(), lengths_of(lists), size, fill=0, side="right")
 
 
 @register_feature("timeseries")
@@ -110,6 +106,11 @@ class TimeseriesFeature(VectorFeature):
         fill = self.options.padding_value
         numbers = lists.flatten().fill_null(fill).to_numpy()
         return padded(numbers, lengths_of(lists), *self.spec.shape, fill=fill, side=self.options.padding)
+
+
+def _refuse_other_sizes(lists: pa.Array, size: int) -> None:
+    lengths = lengths_of(lists)
+    refuse(pa.array(lengths), (lengths != size) & (lengths > 0), f"is the size of this vector, which should be {size}")
 
 
 def _survey(lists: pa.ChunkedArray) -> Several:

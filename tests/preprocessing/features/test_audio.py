@@ -45,7 +45,7 @@ def test_silence_and_very_short_sounds_are_finite():
 
 def test_mistakes_are_named(tmp_path):
     (tmp_path / "note.wav").write_text("hello")
-    with pytest.raises(DataError, match=r"note\.wav cannot be read as a sound"):
+    with pytest.raises(DataError, match=r"note\.wav' cannot be read as a sound"):
         fitted("audio", [str(tmp_path / "note.wav")])
     with pytest.raises(ConfigError, match="320 samples"):
         encoded([sound(tone(400))], num_fft_points=64)

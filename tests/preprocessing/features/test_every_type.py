@@ -99,3 +99,19 @@ def test_paths_start_beside_the_table_and_a_changed_file_is_a_cache_miss(tmp_pat
     (tmp_path / "0.png").unlink()
     with pytest.raises(FeedlineError, match=r"table\.csv, line \d+.*0\.png"):
         backend.preprocess(path, config)
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad", "cause"),
+    [("image", picture(np.zeros((2, 2), np.uint8)), b"hello", "not an image"), ("vector", [1, 2], [3], "should be 2")],
+    ids=["image", "vector"],
+)
+def test_a_bad_value_beyond_the_training_rows_is_traced_to_its_row(kind, good, bad, cause):
+    frame = pd.DataFrame({"x": [good, good, bad], "y": [True, False, True], "split": [0, 0, 2]})
+    config = {
+        "input_features": [{"name": "x", "type": kind}],
+        "output_features": [{"name": "y", "type": "binary"}],
+        "preprocessing": {"split": {"type": "fixed"}},
+    }
+    with pytest.raises(FeedlineError, match=rf"row \d.*column 'x'.*{cause}"):
+        LocalBackend().preprocess(frame, config)

@@ -101,5 +101,5 @@ def test_errors_name_the_file(path, tmp_path, served):
     for name, cause in causes.items():
         with pytest.raises(DataError, match=rf"{name}\.png.* {cause}"):
             tensors(feature, [path, str(tmp_path / f"{name}.png")])
-    with pytest.raises(DataError, match=r"gone\.png cannot be found"):
+    with pytest.raises(DataError, match=r"gone\.png' cannot be found"):
         tensors(feature, [f"{served}/gone.png"])

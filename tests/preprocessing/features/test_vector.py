@@ -39,7 +39,7 @@ def test_gaps_within_a_row_are_filled_and_counted():
 def test_bad_vectors_are_refused():
     with pytest.raises(DataError, match="some have 2 numbers and some 3"):
         fitted("vector", ["1 2", "1 2 3"])
-    with pytest.raises(DataError, match="'1 2 3' is not a vector of 2 numbers") as caught:
+    with pytest.raises(DataError, match="3 is the size of this vector, which should be 2") as caught:
         fitted("vector", ["1 2", "1 2 3"], vector_size=2)
     assert caught.value.positions.tolist() == [1]
     with pytest.raises(DataError, match="holds 'x', which is not a number") as caught:
