@@ -3,6 +3,7 @@
 Delimited text, workbooks, web pages and fixed-width text share these rules.
 """
 
+import contextlib
 import math
 import re
 from collections import Counter
@@ -10,11 +11,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, pairwise
 
+import pyarrow as pa
+
 from feedline._messages import listed
 from feedline.errors import DataError
+from feedline.sources._numbers import OTHER_MARK, as_numbers
 from feedline.sources._options import SourceOptions
 from feedline.sources._source import loosely
-from feedline.sources._values import MARKERS
+from feedline.sources._values import MARKERS, BadValues, Spelling
 
 Row = Sequence[str]
 
@@ -108,11 +112,16 @@ def is_totals_row(last: Row, rows: Sequence[Row], *, complete: bool) -> bool:
         return False
     if place in figures or any(not cell.strip() and all(row[i].strip() for row in rows) for i, cell in enumerate(last)):
         return True
-    return complete and any(math.isclose(sum(_value(row[i]) for row in rows), _value(last[i])) for i in figures)
+    return complete and any(_adds_up([row[place] for row in rows], last[place]) for place in figures)
 
 
-def _value(cell: str) -> float:
-    return float(cell) if re.fullmatch(r"\s*-?\d+(\.\d*)?\s*", cell) else 0.0
+def _adds_up(cells: list[str], total: str) -> bool:
+    for decimal, thousands in OTHER_MARK.items():
+        with contextlib.suppress(BadValues):
+            *values, expected = as_numbers(pa.array([*cells, total]), Spelling(True, decimal, thousands)).tolist()
+            if expected and math.isclose(sum(filter(None, values)), expected):
+                return True
+    return False
 
 
 def _is_word(cell: str) -> bool:

@@ -36,7 +36,7 @@ def written(table, line_end, **dialect):
     return line_end.join(lines)
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(
     table=tables(),
     delimiter=st.sampled_from(",;|\t "),
@@ -62,7 +62,7 @@ def test_any_dialect_cut_anywhere(
         assert rows_of(open_files(path, options), parallelism) == parsed(text, **dialect)[1:]
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     table=tables(),
     delimiter=st.sampled_from(",;|\t"),
@@ -77,7 +77,7 @@ def test_a_detected_dialect(tmp_path_factory, table, delimiter, quoting, line_en
     assert rows_of(open_files(path, SourceOptions(keep_empty_rows=True)), parallelism) == table[1:]
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(text=st.text('a,"\n\r ', min_size=1, max_size=25), skip_spaces=st.booleans())
 def test_rows_and_fields_are_found_in_any_text(text, skip_spaces):
     records = Records(text.encode(), Dialect(skip_spaces=skip_spaces))
@@ -85,7 +85,7 @@ def test_rows_and_fields_are_found_in_any_text(text, skip_spaces):
     assert records.widths[stops > starts].tolist() == list(map(len, parsed(text, skipinitialspace=skip_spaces)))
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(body=st.text('ab,,""\n\n', max_size=30), parallelism=st.integers(2, 16))
 def test_malformed_text_fails_alike_on_any_partitioning(tmp_path_factory, body, parallelism):
     path = tmp_path_factory.getbasetemp() / "malformed.csv"

@@ -93,6 +93,8 @@ def test_every_way_of_saving_gives_the_clean_table(write, text):
         ("Made:,2024-01-01\nBy:,Ann\nx,y\n1,a\n2,b\n3,c\n", {}, {"x": ["1", "2", "3"], "y": ["a", "b", "c"]}),
         ("Report, 2024\nx,y\n1,a\n2,b\n3,c\n", {}, {"x": ["1", "2", "3"], "y": ["a", "b", "c"]}),
         ("x,y\nabc,a\n1,b\n2,c\n3,d\n", {}, {"x": ["abc", "1", "2", "3"], "y": ["a", "b", "c", "d"]}),
+        ("a;b\nx;1.000,5\ny;2\nTotal;1.002,5\n", {}, {"a": ["x", "y"], "b": ["1.000,5", "2"]}),
+        ("a,b\nx,0\ny,0\nTotal,0\n", {}, {"a": ["x", "y", "Total"], "b": ["0", "0", "0"]}),
         ("#,name\n1,a\n2,b\n", {}, {"#": ["1", "2"], "name": ["a", "b"]}),
         ("a,,c\n1,2,3\n", {}, {"a": ["1"], "column_1": ["2"], "c": ["3"]}),
         ("a,b,c\n1,,\nx,y,z\n", {}, {"a": ["1", "x"], "b": [None, "y"], "c": [None, "z"]}),
