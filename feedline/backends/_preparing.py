@@ -1,7 +1,6 @@
 """`preprocess`: find the cache entry, or run the passes that make it."""
 
 import logging
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,6 @@ from feedline.cache._manifest import FORMAT, Manifest, StoredFile, StoredPart
 from feedline.cache._reading import StoredRows
 from feedline.cache._writing import write_parts
 from feedline.engine import DataFrameEngine
-from feedline.errors import FeedlineWarning
 from feedline.loader import Dataset, PreparedData
 from feedline.loader._order import order_settings
 from feedline.preprocessing import Config, Feature, Preprocessor, _inference
@@ -132,9 +130,7 @@ def _open(
         logger.info("%s", note)
     for reason, count in manifest.dropped.items():
         logger.info("Dropped %d rows: %s", count, reason)
-    for feature in preprocessor.features:
-        for concern in feature.concerns():
-            warnings.warn(f"Column {feature.column!r} {concern}.", FeedlineWarning, stacklevel=4)
+    preprocessor._warn_of_concerns(stacklevel=4)
     others = {name: section for name, section in given.to_dict().items() if name not in _DATA_SECTIONS}
     config = Config.parse({**manifest.config, **others}, "config")
     return PreparedData(

@@ -1,4 +1,4 @@
-"""The commands `train`, `evaluate`, `predict` and `install-horovod`."""
+"""The commands `train`, `evaluate`, `predict`, `report` and `install-horovod`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -39,10 +39,12 @@ def train(
     running: Running,
     reading: Reading,
 ) -> None:
-    """Prepare the data, train the default network, and test it."""
-    from feedline import models
+    """Prepare the data, train the default network, test it, and write a report."""
+    from feedline import _progress, models
+    from feedline._storage import Location
+    from feedline.cli._report._writing import Stopwatch, save_figures, write_page
 
-    with working():
+    with working(), _progress.listening(stopwatch := Stopwatch()):
         config = task.load(reading, running)
         with running.make_backend(config.backend, num_workers=workers, strategy=strategy) as backend:
             # Made first, so that a wrong flag or a missing extra is reported before any work is done.
@@ -57,16 +59,19 @@ def train(
             prepared = backend.preprocess(data, config, **seeded(seed))
             history = trainer.train(prepared.train, prepared.validation, prepared.test, save_path=out, resume=resume)
             baseline = models.baseline_scores(prepared.test) if len(prepared.test) else {}
+            folder = Location.of(out, backend._storage_options)
+            save_figures(folder, data, prepared, backend, baseline, stopwatch)
+        page = write_page(folder)
     test = trainer.test_metrics or {}
     if as_json:
         facts = {"test": test, "baseline": baseline, "resumed_from_step": trainer.resumed_from_step}
-        print_json(summary(prepared) | facts | {"epochs": len(history), "run": out})
+        print_json(summary(prepared) | facts | {"epochs": len(history), "run": out, "report": str(page)})
         return
     print(described(prepared))
     if test:
         print("\nOn the test rows, beside always predicting the training mean or the commonest class:")
         _print_metrics(model=test, baseline=baseline)
-    print(f"\nThe run is in {out}")
+    print(f"\nThe run is in {out}, and its report is {page}")
 
 
 def evaluate(run: Run, data: Data, as_json: Json = False, *, running: Running, reading: Reading) -> None:
@@ -103,6 +108,26 @@ def predict(
         print_json({"output": out})
     else:
         print(f"The predictions are in {out}")
+
+
+def report(
+    run: Run,
+    out: Annotated[str | None, Option(metavar="FILE", help="Where to write it, if not RUN/report.html.")] = None,
+    as_json: Json = False,
+    *,
+    running: Running,
+) -> None:
+    """Write a run's HTML report again. It needs only the run."""
+    from feedline._storage import Location
+    from feedline.cli._report._writing import write_page
+
+    options = running.storage_options
+    with working():
+        page = write_page(Location.of(run, options), Location.of(out, options) if out else None)
+    if as_json:
+        print_json({"report": str(page)})
+    else:
+        print(f"The report is {page}")
 
 
 def install_horovod(

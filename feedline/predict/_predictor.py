@@ -31,6 +31,7 @@ from feedline.loader import Dataset
 from feedline.loader._order import share_sizes
 from feedline.predict import _scoring
 from feedline.predict._output import Output
+from feedline.predict._shift import warn_of_shifts
 from feedline.preprocessing import Feature, Preprocessor
 from feedline.preprocessing._encoding import submit_encoders
 from feedline.preprocessing._parser import Parser
@@ -183,6 +184,7 @@ class Predictor:
         staged = stage([(opened, parser)], self._engine, scratch)
         if not len(staged.blocks.rows):
             raise DataError(f"{opened.name} has no rows.")
+        warn_of_shifts(staged, self.preprocessor)
         return staged, parser
 
     def _ranges(

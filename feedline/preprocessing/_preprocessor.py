@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
@@ -19,7 +20,7 @@ from feedline._storage import Location
 from feedline.engine import DataFrameEngine, PandasEngine
 from feedline.engine._frames import open_source
 from feedline.engine._rows import RowRange
-from feedline.errors import CacheError, DataError, SourceNotFoundError
+from feedline.errors import CacheError, DataError, FeedlineWarning, SourceNotFoundError
 from feedline.preprocessing._census import Census
 from feedline.preprocessing._encoding import Encoder, tensor_column
 from feedline.preprocessing._parser import Parser
@@ -118,6 +119,11 @@ class Preprocessor:
     @cached_property
     def _digest(self) -> str:
         return json_digest([[feature.name, feature.type, feature.statistics] for feature in self.features])
+
+    def _warn_of_concerns(self, *, stacklevel: int) -> None:
+        for feature in self.features:
+            for concern in feature.concerns():
+                warnings.warn(f"Column {feature.column!r} {concern}.", FeedlineWarning, stacklevel=stacklevel + 1)
 
     def _open(
         self, source: Any, engine: DataFrameEngine, overrides: Mapping[str, Any], storage_options: Any = None

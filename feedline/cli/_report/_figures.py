@@ -1,0 +1,70 @@
+"""What the report knows beyond `run.json`: a small file in the run, so that the page can be drawn again anywhere."""
+
+from typing import Any, Self
+
+import pydantic
+
+from feedline._formats import StoredFormat
+from feedline._storage import Location
+from feedline.errors import CacheError
+
+_FORMAT = StoredFormat("feedline-report", 1)
+_FILE = "report.json"
+
+
+class _Stored(pydantic.BaseModel, frozen=True):
+    pass
+
+
+class Distribution(_Stored, frozen=True):
+    """Of the values that are present."""
+
+    counts: dict[str, list[int]]
+    """By part, the rows in each bar."""
+    labels: list[str]
+    """Of each bar; or, if the bars are `ordered`, of each edge. The end bars then hold the tails."""
+    ordered: bool = False
+    measure: str = ""
+    """What is counted, if it is not the value itself."""
+
+
+class Column(_Stored, frozen=True):
+    distribution: Distribution | None = None
+    unknown: dict[str, int] = {}
+    """By part, the rows whose category is not in the vocabulary."""
+    explains: dict[str, float] = {}
+    """By output, the share of its variance in the held-out rows that this column alone predicts."""
+
+
+class Reading(_Stored, frozen=True):
+    name: str
+    columns: int
+    options: dict[str, Any]
+    """Given or detected."""
+    notes: list[str]
+    dropped: dict[str, int]
+    split: dict[str, Any]
+
+
+class Figures(_Stored, frozen=True):
+    columns: dict[str, Column]
+    reading: Reading | None = None
+    digest: str | None = None
+    from_cache: bool = False
+    baseline: dict[str, dict[str, float | None]] = {}
+    seconds: dict[str, float] = {}
+    """By stage, in order."""
+
+    def write(self, run: Location, weights_checksum: str) -> None:
+        (run / _FILE).write_json(_FORMAT.stamp({"weights": weights_checksum, **self.model_dump(exclude_defaults=True)}))
+
+    @classmethod
+    def read(cls, run: Location, weights_checksum: str) -> Self | None:
+        """None if the run has no figures, or has those of an earlier run in the same folder."""
+        try:
+            stored = _FORMAT.read(run / _FILE)
+            return cls.model_validate(stored) if stored.get("weights") == weights_checksum else None
+        except FileNotFoundError:
+            return None
+        except pydantic.ValidationError:
+            raise CacheError(f"{run / _FILE} is damaged. Delete it to get a report from the rest of the run.") from None

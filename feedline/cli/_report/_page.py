@@ -1,0 +1,214 @@
+"""The page: one file with no script, which asks the network for nothing."""
+
+import importlib.resources
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from feedline._messages import listed
+from feedline.cli._report import _charts, _columns
+from feedline.cli._report._findings import LEAK, LEFT_OUT, NO_BETTER, Finding, findings, is_left_out
+from feedline.cli._report._html import Html, table, tag
+from feedline.cli._report._run import Run
+from feedline.cli._report._words import counted, duration, number, percent
+from feedline.preprocessing import Feature
+
+_HEAD = Html(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+)
+_METRIC_NAMES = {"roc_auc": "ROC AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R\N{SUPERSCRIPT TWO}"}
+_OPEN_FINDINGS = 5
+_MOST_TILES = 2
+
+
+def render(run: Run) -> str:
+    found = findings(run)
+    sections = {
+        "Warnings": _warnings(run, found),
+        "Test results": _results(run),
+        "Learning": _learning(run),
+        "Columns": _column_section(run, found),
+        "Data": _data(run),
+        "Time": _time(run),
+    }
+    ids = {name: name.lower().replace(" ", "-") for name in sections}
+    title = "Predicting " + ", ".join(feature.name for feature in run.preprocessor.outputs)
+    source = run.figures.reading.name.rstrip("/").rpartition("/")[2] + ": " if run.figures.reading else ""
+    size = f"{counted(sum(run.rows.values()), 'row')}, {counted(len(run.preprocessor.inputs), 'input')}"
+    body = [
+        tag("header", tag("p", "Feedline report", class_="eyebrow"), tag("h1", title), tag("p", source, size)),
+        tag("div", _tiles(run, found), class_="tiles"),
+        tag("nav", (tag("a", name, href=f"#{ids[name]}") for name in sections)),
+        tag("main", (tag("section", tag("h2", name), content, id=ids[name]) for name, content in sections.items())),
+        tag("footer", tag("p", f"Trained with Feedline {run.record['feedline']}.")),
+    ]
+    style = importlib.resources.files(__package__).joinpath("style.css").read_text("utf-8")
+    head = tag("head", _HEAD, tag("title", title), tag("style", Html(style)))
+    return "<!doctype html>\n" + tag("html", head, tag("body", body), lang="en") + "\n"
+
+
+def _leading_metric(metrics: Mapping[str, Any]) -> str:
+    return next((name for name in metrics if name != "loss"), "loss")
+
+
+def _metric_name(name: str) -> str:
+    return _METRIC_NAMES.get(name, name.replace("_", " "))
+
+
+def _metric(name: str, value: float | None) -> str:
+    if value is not None and name.endswith("accuracy"):
+        return percent(value)
+    return f"{round(value, 4) + 0:.4f}" if value is not None and name == "r2" else number(value)
+
+
+def _tiles(run: Run, found: Sequence[Finding]) -> Iterator[Html]:
+    def tile(label: str, value: str, remark: str) -> Html:
+        return tag("div", tag("p", label), tag("strong", value), tag("p", remark), class_="card")
+
+    several = len(run.test) > 1
+    shown = [
+        (output, name)
+        for output, metrics in run.test.items()
+        for name in ([_leading_metric(metrics)] if several else [name for name in metrics if name != "loss"])
+    ]
+    for output, name in shown[:_MOST_TILES]:
+        naive = run.figures.baseline.get(output, {}).get(name)
+        remark = (
+            f"on {counted(run.record['rows']['test'], 'row')}" if naive is None else f"baseline {_metric(name, naive)}"
+        )
+        yield tile(
+            f"Test {_metric_name(name)}" + f" of {output}" * several, _metric(name, run.test[output][name]), remark
+        )
+    yield tile("Warnings", f"{len(found):,}", found[0].kind.lower() if found else "nothing stands out")
+    yield tile("Training", duration(run.record["seconds"]), counted(len(run.history), "epoch"))
+
+
+def _warnings(run: Run, found: Sequence[Finding]) -> Any:
+    ids, groups = _columns.anchors(run), []
+    for kind, members in itertools.groupby(found, lambda finding: finding.kind):
+        items = [
+            tag("li", each.text if each.feature is None else tag("a", each.text, href=f"#{ids[each.feature]}"))
+            for each in members
+        ]
+        first, rest = items[:_OPEN_FINDINGS], items[_OPEN_FINDINGS:]
+        more = tag("details", tag("summary", f"{len(rest):,} more"), tag("ul", rest)) if rest else None
+        level = "serious" if kind in (LEAK, NO_BETTER) else "mild" if kind == LEFT_OUT else "notable"
+        groups.append(tag("div", tag("h3", kind), tag("div", tag("ul", first), more), class_=f"finding {level}"))
+    if not run.figures.reading:
+        return [groups, tag("p", "Leaks, drift and unknown categories are checked only by ", _command(), ".")]
+    return groups or tag("p", "None: no leak, drift, id, constant column or unknown category was found.")
+
+
+def _command() -> Html:
+    return tag("code", "feedline train")
+
+
+def _figure(caption: str, content: Any, remark: Any = None, *, wide: bool = False) -> Html:
+    heading = tag("figcaption", tag("h3", caption), remark)
+    return tag("figure", heading, content, class_="card wide" if wide else "card")
+
+
+def _results(run: Run) -> Any:
+    if not run.test:
+        return tag("p", "This run had no test rows.")
+    introduction = f"On {counted(run.record['rows']['test'], 'row')} that training never saw."
+    if run.figures.baseline:
+        introduction += " The baseline always predicts the training rows' mean, or their commonest class."
+    outputs = [feature for feature in run.preprocessor.outputs if feature.name in run.test]
+    return [tag("p", introduction), (tag("div", _output_figures(run, each), class_="figures") for each in outputs)]
+
+
+def _output_figures(run: Run, output: Feature) -> Iterator[Html]:
+    columns = {"model": run.test[output.name], "baseline": run.figures.baseline.get(output.name)}
+    given = {title: metrics for title, metrics in columns.items() if metrics}
+    names = sorted(given["model"], key=lambda name: name == "loss")
+    rows = [(_metric_name(name), *(_metric(name, each.get(name)) for each in given.values())) for name in names]
+    metrics = _figure(output.name, table(("metric", *given), rows, "numbers"))
+
+    details = (run.record["test_details"] or {}).get(output.name, {})
+    matrix = details.get("confusion")
+    confusion = matrix and _figure("Confusion matrix", _charts.confusion(**matrix), wide=len(matrix["labels"]) > 8)
+    if details.get("roc"):
+        yield tag("div", metrics, confusion, class_="stack")
+        yield _figure("ROC curve", _charts.roc(details["roc"]), f"for {matrix['labels'][1]!r}")
+        return
+    yield from (metrics, confusion)
+    if "residuals" in details:
+        yield _figure("Residuals", _charts.residuals(**details["residuals"]), "the end bars hold the tails")
+
+
+def _learning(run: Run) -> Any:
+    history, best, settings = run.history, run.record["best_epoch"], run.record["settings"]
+    losses = {
+        part: [(each["epoch"], each[f"{part}_loss"]) for each in history]
+        for part in ("train", "validation")
+        if f"{part}_loss" in history[0]
+    }
+    figures = [_figure("Loss", _charts.curves(losses, "loss", best), _charts.legend(list(losses)))]
+    for output, metrics in history[0].get("validation", {}).items():
+        name = _leading_metric(metrics)
+        points = [(each["epoch"], each["validation"][output][name]) for each in history]
+        if known := [point for point in points if point[1] is not None]:
+            chart = _charts.curves({"validation": known}, _metric_name(name), best)
+            figures.append(_figure(f"Validation {_metric_name(name)}", chart, output))
+    workers = counted(run.record["workers"], "worker") + f" under {run.record['strategy']}"
+    summary = (
+        f"{counted(len(history), 'epoch')} in batches of {settings['batch_size']:,} rows, "
+        f"with seed {settings['seed']}, {f'on {workers}' if run.record['strategy'] else 'in one process'}. "
+        f"The weights are those of epoch {best}, at the dashed line."
+    )
+    return [tag("p", summary), tag("div", figures, class_="figures")]
+
+
+def _column_section(run: Run, found: Sequence[Finding]) -> Any:
+    if not run.figures.reading:
+        remark = tag("p", "This run holds only the training rows' statistics. ", _command(), " surveys every part.")
+        return [remark, _columns.cards(run, found)]
+    remark = tag(
+        "p",
+        "Charts show each part's shares of the values that are present, and their end bars hold the tails. "
+        "The inputs are in order of how much of the target's variance each explains alone, on held-out rows.",
+    )
+    return [remark, _charts.legend(list(run.rows)), _columns.cards(run, found)]
+
+
+def _data(run: Run) -> Any:
+    reading, total = run.figures.reading, sum(run.rows.values())
+    rows = [(part, f"{count:,}", percent(count / total)) for part, count in run.rows.items()]
+    rows += [(f"dropped: {why}", f"{count:,}", "") for why, count in reading.dropped.items()] if reading else []
+    split = ", ".join(f"{key} {value}".removeprefix("type ") for key, value in reading.split.items()) if reading else ""
+    digest = tag("p", "Digest ", tag("code", run.figures.digest)) if run.figures.digest else None
+    sizes = _figure("Rows", [table(("part", "rows", "share"), rows, "numbers"), digest], split and f"split: {split}")
+
+    options = reading.options if reading else run.preprocessor._source_options.model_dump(exclude_unset=True)
+    facts: list[tuple[str, Any]] = [("source", reading.name), ("columns", f"{reading.columns:,}")] if reading else []
+    facts += [(name.replace("_", " "), tag("code", repr(value))) for name, value in options.items() if name != "names"]
+    spellings = run.preprocessor._spellings
+    for label, names in (
+        ("decimal comma", [name for name, each in spellings.items() if each.decimal == ","]),
+        ("day before month", [name for name, each in spellings.items() if each.date_order == "dmy"]),
+        ("month before day", [name for name, each in spellings.items() if each.date_order == "mdy"]),
+    ):
+        facts += [(label, listed(names, 5))] if names else []
+    notes = tag("ul", (tag("li", note) for note in reading.notes if not is_left_out(note))) if reading else None
+    how = _figure("How it was read", [table((), facts, "facts"), notes]) if facts else None
+    return tag("div", how, sizes, class_="figures")
+
+
+def _time(run: Run) -> Any:
+    training = sum(each["seconds"] for each in run.history)
+    waiting = sum(each["data_seconds"] for each in run.history)
+    seconds = run.figures.seconds or {"Training": training}
+    rows = [
+        (name, _charts.bar(each / max(seconds.values()), "train"), duration(each)) for name, each in seconds.items()
+    ]
+    remark = [
+        "Training went through ",
+        tag("b", f"{sum(each['rows'] for each in run.history) / training:,.0f}"),
+        " rows a second, validation included, and spent ",
+        tag("b", percent(waiting / training)),
+        " of its time waiting for data.",
+        " The prepared data was already in the cache." if run.figures.from_cache else None,
+    ]
+    return [tag("p", remark), tag("div", table((), rows, "stages"), class_="card")]

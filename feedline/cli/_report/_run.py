@@ -1,0 +1,43 @@
+"""Everything that the page is drawn from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from feedline._storage import Location
+from feedline.cli._report._figures import Figures
+from feedline.cli._report._survey import from_statistics
+from feedline.preprocessing import Preprocessor
+from feedline.train._run import PREPROCESSOR, read_record
+
+
+@dataclass(frozen=True)
+class Run:
+    record: dict[str, Any]
+    preprocessor: Preprocessor
+    figures: Figures
+
+    @classmethod
+    def read(cls, folder: Location) -> Self:
+        record = read_record(folder)
+        preprocessor = Preprocessor.load(folder / PREPROCESSOR)
+        figures = Figures.read(folder, record["checksum"]) or Figures(columns=from_statistics(preprocessor))
+        return cls(record, preprocessor, figures)
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        """Of the parts that have any."""
+        counted = {part: census.rows for part, census in self.preprocessor._census.items()}
+        return {part: rows for part, rows in (counted or self.record["rows"]).items() if rows}
+
+    @property
+    def test(self) -> dict[str, dict[str, float | None]]:
+        return self.record["test"] or {}
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        return self.record["history"]
+
+    def missing(self, feature: str, part: str) -> int:
+        census = self.preprocessor._census.get(part)
+        return census.missing.get(feature, 0) if census else 0

@@ -1,0 +1,72 @@
+"""Gathers the figures while `feedline train` runs, and writes the page."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from feedline._progress import Stage
+from feedline._storage import Location
+from feedline.backends import Backend
+from feedline.cli._report._figures import Figures, Reading
+from feedline.cli._report._page import render
+from feedline.cli._report._run import Run
+from feedline.cli._report._survey import survey
+from feedline.engine._frames import open_source
+from feedline.errors import CacheError
+from feedline.loader import PreparedData
+from feedline.sources import SourceOptions
+from feedline.train._run import RECORD, read_record
+
+PAGE = "report.html"
+
+
+class Stopwatch:
+    """A progress listener that adds up each stage's time. The epochs count as one stage."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    def __call__(self, stage: Stage) -> None:
+        if stage.finished:
+            self.seconds["Training" if re.fullmatch(r"Epoch \d+", stage.name) else stage.name] += stage.seconds
+
+
+def save_figures(
+    run: Location,
+    data: str,
+    prepared: PreparedData,
+    backend: Backend,
+    baseline: Mapping[str, Any],
+    stopwatch: Stopwatch,
+) -> None:
+    config, engine = prepared.config, backend.df_engine
+    source = open_source(data, engine, config.source, backend._storage_options)
+    plain = SourceOptions().model_dump() | {"skip_rows": 0, "totals_row": False, "escape": "", "skip_spaces": False}
+    reading = Reading(
+        name=source.name,
+        columns=len(source.columns),
+        options={name: value for name, value in source.options if value is not None and value != plain[name]},
+        notes=list(prepared.notes),
+        dropped=dict(prepared.dropped),
+        split=config.preprocessing.split,
+    )
+    figures = Figures(
+        columns=survey(prepared, engine),
+        reading=reading,
+        digest=prepared.digest,
+        from_cache=prepared.from_cache,
+        baseline=dict(baseline),
+        seconds=stopwatch.seconds,
+    )
+    figures.write(run, read_record(run)["checksum"])
+
+
+def write_page(run: Location, page: Location | None = None) -> Location:
+    try:
+        text = render(Run.read(run))
+    except KeyError as error:
+        raise CacheError(f"The run {run} is damaged: {RECORD} lacks {error}.") from None
+    page = page or run / PAGE
+    page.write_bytes(text.encode())
+    return page

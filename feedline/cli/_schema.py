@@ -1,0 +1,101 @@
+"""The command `schema`. The schema is made from the classes that check a config, so it cannot fall behind them."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from feedline.cli._flags import Json
+
+Schema = dict[str, Any]
+
+_IGNORED = {"description": "Ludwig's. It is accepted and ignored."}
+
+
+def schema(_as_json: Json = False) -> None:
+    """Print the config's JSON Schema, with the options of every installed feature type and splitter."""
+    print(json.dumps(config_schema(), indent=2))
+
+
+def config_schema() -> Schema:
+    from pydantic.json_schema import models_json_schema
+
+    from feedline.backends._base import BACKENDS
+    from feedline.preprocessing import _ludwig
+    from feedline.preprocessing._config import Config, FeatureConfig, PreprocessingConfig, TypeDefaults
+    from feedline.preprocessing.features._base import FEATURES
+    from feedline.sources import SourceOptions
+    from feedline.split._base import SPLITTERS
+    from feedline.train._settings import TrainerSettings
+
+    features = {name: FEATURES[name].Options for name in FEATURES.names()}
+    splitters = {name: SPLITTERS[name] for name in SPLITTERS.names()}
+    sections = [Config, FeatureConfig, PreprocessingConfig, TypeDefaults, SourceOptions, TrainerSettings]
+    models = dict.fromkeys([*sections, *features.values(), *(each.Options for each in splitters.values())])
+    keyed, document = models_json_schema([(model, "validation") for model in models])
+    reference = {model: keyed[model, "validation"] for model in models}
+    own = {model: document["$defs"][reference[model]["$ref"].rpartition("/")[2]] for model in models}
+    keys = {model: own[model]["properties"] for model in models}
+    for model in models:
+        if model.model_config.get("coerce_numbers_to_str"):
+            _take_numbers_for_text(keys[model])
+
+    for options in features.values():
+        _accept(keys[options], _ludwig._FEATURE_PREPROCESSING)
+    by_type = {name: {"properties": {"preprocessing": reference[options]}} for name, options in features.items()}
+    keys[FeatureConfig]["type"] = {"description": keys[FeatureConfig]["type"]["description"], "enum": [*features, None]}
+    own[FeatureConfig]["allOf"] = [_for_type(name, rule) for name, rule in by_type.items()]
+    defaults = {name: reference[TypeDefaults] | rule for name, rule in by_type.items()}
+    keys[Config]["defaults"] |= {"properties": defaults, "additionalProperties": False}
+
+    for splitter in splitters.values():
+        keys[splitter.Options]["type"] = {}
+    # A splitter with an `__init__` of its own may take keys that its `Options` does not list.
+    plain = {name: each for name, each in splitters.items() if each.__init__ is splitters["random"].__init__}
+    keys[PreprocessingConfig]["split"] |= {
+        "properties": {"type": {"enum": [*splitters, None]}},
+        "allOf": [_for_type(name, reference[each.Options], default=name == "random") for name, each in plain.items()],
+    }
+
+    trainer = keys[TrainerSettings]
+    for name in ("batch_size", "learning_rate"):
+        trainer[name]["anyOf"].append({"const": "auto"})
+    for theirs, ours in _ludwig._TRAINER_RENAMED.items():
+        trainer[theirs] = {"description": f"Ludwig's name for `{ours}`.", "type": ["integer", "null"], "minimum": 0}
+    keys[Config]["trainer"] = {"description": keys[Config]["trainer"]["description"], **reference[TrainerSettings]}
+    backend = {"enum": BACKENDS.names()}
+    keys[Config]["backend"]["anyOf"] = [backend, {"type": "object", "properties": {"type": backend}}]
+
+    # YAML gives null for a heading with nothing under it.
+    for name, section in keys[Config].items():
+        notes = {key: section.pop(key) for key in ("title", "description", "default") if key in section}
+        keys[Config][name] = notes | {"if": {"type": "null"}, "else": section}
+    _accept(keys[Config], _ludwig._TOP)
+    _accept(keys[FeatureConfig], _ludwig._FEATURE)
+    _accept(keys[TypeDefaults], _ludwig._FEATURE)
+    _accept(keys[PreprocessingConfig], _ludwig._PREPROCESSING)
+    _accept(trainer, _ludwig._TRAINER)
+
+    root = document["$defs"].pop(reference[Config]["$ref"].rpartition("/")[2])
+    heading = {
+        "title": "Feedline config",
+        "description": "Which columns become which features, and how to train on them.",
+    }
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, **heading, **document}
+
+
+def _for_type(name: str, rule: Schema, *, default: bool = False) -> Schema:
+    return {"if": {"properties": {"type": {"const": name}}, "required": [] if default else ["type"]}, "then": rule}
+
+
+def _accept(keys: Schema, ignored: Iterable[str]) -> None:
+    for name in sorted(ignored):
+        keys.setdefault(name, _IGNORED)
+
+
+def _take_numbers_for_text(part: Any) -> None:
+    if isinstance(part, dict):
+        if part.get("type") == "string" and "enum" not in part:
+            part["type"] = ["string", "number"]
+        part = list(part.values())
+    for each in part if isinstance(part, list) else ():
+        _take_numbers_for_text(each)

@@ -1,0 +1,132 @@
+"""Feedline's preprocessing as a scikit-learn transformer."""
+
+import logging
+import math
+import os
+import tempfile
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from feedline._extras import require
+from feedline._storage import Location
+from feedline.engine import PandasEngine
+from feedline.engine._frames import open_source
+from feedline.errors import DataError
+from feedline.preprocessing import Config, Feature
+from feedline.preprocessing._inference import resolve
+from feedline.preprocessing._pipeline import fit_sources
+from feedline.preprocessing._preprocessor import _has_column
+from feedline.sources import Source
+from feedline.split._shares import TRAIN
+
+__all__ = ["FeedlineTransformer"]
+
+logger = logging.getLogger("feedline")
+
+_base = require("sklearn.base", "sklearn")
+_validation = require("sklearn.utils.validation", "sklearn")
+
+_DATE_FIELDS = ("year", "month", "day", "weekday", "day_of_year", "hour", "minute", "second", "second_of_day")
+
+
+class FeedlineTransformer(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[name-defined]
+    """Turns a table into a float64 matrix: each input feature's tensor, flattened, side by side.
+
+    It fits on all the rows that it is given and drops none, so a config's split, sampling and `drop_row` do not apply.
+    Nor does it ever return a config's output features. Without a config, the features are inferred.
+
+    After `fit`, `preprocessor_` is the fitted `Preprocessor`, and `categorical_` says which columns are category codes.
+    """
+
+    def __init__(self, config: Config | Mapping[str, Any] | str | os.PathLike[str] | None = None) -> None:
+        self.config = config
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """`X` is a two-dimensional array, or any source that Feedline reads."""
+        config, engine = Config.load(self.config or {}), PandasEngine()
+        try:
+            source = open_source(_named(X), engine, config.source)
+            inputs, notes = _inputs_only(config, source, engine)
+            with tempfile.TemporaryDirectory(prefix="feedline-") as scratch:
+                self.preprocessor_ = fit_sources(
+                    {TRAIN: source}, inputs, engine, Location.of(scratch), 0, None
+                ).preprocessor
+        finally:
+            engine.stop()
+        for note in (*source.notes, *notes):
+            logger.info("%s", note)
+        self.preprocessor_._warn_of_concerns(stacklevel=2)
+
+        self._columns = source.columns
+        self.n_features_in_ = len(source.columns)
+        if _is_array(X):
+            vars(self).pop("feature_names_in_", None)
+        else:
+            self.feature_names_in_ = np.array(source.columns, object)
+        self.categorical_ = np.array(
+            [each.type == "category" for each in self.preprocessor_.inputs for _ in _names(each)]
+        )
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Columns are matched by name, and an array's by position."""
+        _validation.check_is_fitted(self)
+        table = self.preprocessor_.transform(_named(X, self._columns))
+        return np.concatenate([_matrix(table[each.name], each) for each in self.preprocessor_.inputs], 1, dtype=float)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """A feature's name, followed by a date's field or a position if its tensor has several values."""
+        _validation.check_is_fitted(self)
+        return np.array([name for feature in self.preprocessor_.inputs for name in _names(feature)], object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+
+def _is_array(table: Any) -> bool:
+    return isinstance(table, np.ndarray) or (isinstance(table, list) and bool(table) and np.ndim(table[0]) == 1)
+
+
+def _named(table: Any, columns: list[str] | None = None) -> Any:
+    """An array as a frame with these columns, or else with scikit-learn's names for them. Anything else as it is."""
+    if not _is_array(table):
+        return table
+    if isinstance(table, np.ndarray) and table.ndim != 2:
+        raise DataError(f"X must have rows and columns, but its shape is {table.shape}. Reshape your data.")
+    frame = pd.DataFrame(table).infer_objects()
+    if columns is not None and frame.shape[1] != len(columns):
+        raise DataError(
+            f"X has {frame.shape[1]} features, but FeedlineTransformer is expecting {len(columns)} features as input."
+        )
+    return frame.set_axis(columns or [f"x{index}" for index in range(frame.shape[1])], axis="columns")
+
+
+def _inputs_only(config: Config, source: Source, engine: PandasEngine) -> tuple[Config, list[str]]:
+    # An output that the table has stays for the inference, which then does not take it for an input.
+    outputs = [feature for feature in config.output_features if _has_column(source, feature.source_column)]
+    resolved, notes = resolve(config.model_copy(update={"output_features": outputs}), source, engine)
+    settings = resolved.model_dump(include={"input_features", "defaults", "source"}, exclude_unset=True)
+    for entry in (*settings.get("input_features", ()), *settings.get("defaults", {}).values()):
+        if entry.get("preprocessing", {}).get("missing_value_strategy") == "drop_row":
+            del entry["preprocessing"]["missing_value_strategy"]
+    return Config.load(settings), notes
+
+
+def _names(feature: Feature) -> list[str]:
+    if not feature.spec.shape:
+        return [feature.name]
+    ends = _DATE_FIELDS if feature.type == "date" else range(math.prod(feature.spec.shape))
+    return [f"{feature.name}_{end}" for end in ends]
+
+
+def _matrix(column: pa.ChunkedArray, feature: Feature) -> np.ndarray:
+    values = column.combine_chunks()
+    for _ in feature.spec.shape:
+        values = values.flatten()
+    return values.to_numpy(zero_copy_only=False).reshape(len(column), math.prod(feature.spec.shape))
