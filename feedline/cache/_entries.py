@@ -122,7 +122,7 @@ class EntryFolder:
             remove_if_empty(self.folder / name)
             freed += sum(files.values())
         leftovers = [name for name in listing if LEASE_NAME.fullmatch(name) and not is_live(self.folder / name)]
-        if not leased:
+        if leased <= current:  # Nobody is about to write a manifest.
             leftovers += [name for name in listing if _is_draft(name) or (name == LAST_USED and not current)]
         self.folder.remove_files(leftovers)
         remove_if_empty(self.folder)

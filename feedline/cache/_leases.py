@@ -76,7 +76,7 @@ def _keep(file: Location, ended: queue.SimpleQueue[None]) -> None:
             except queue.Empty:
                 if not file.is_local or file.parent.exists():  # do not bring back a cache that the user deleted
                     _renew(file)
-        file.fs.rm_file(file.path)
+        file.parent.remove_files([file.name])
 
 
 def _end(file: Location, ended: queue.SimpleQueue[None], owner: int) -> None:

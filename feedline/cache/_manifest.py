@@ -89,6 +89,8 @@ class Manifest:
         }
         if tuple(parts) != tuple(PART_NAMES):
             raise ValueError(f"its parts are {listed(parts)}")
+        if not isinstance(content["config"], dict):  # Text would be taken for a file's path.
+            raise ValueError("its config is no mapping")
         # Anyone can compute the checksum, and a name such as `../x` would lead out of the entry.
         names = [(FILE_NAME, file.name) for part in parts.values() for file in part.files]
         for pattern, name in [(ATTEMPT_NAME, content["attempt"]), *names]:
