@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline._arrays import present, take
 from feedline._hashing import hash_text
 
 
@@ -53,9 +54,14 @@ class Several(Summary):
 
 
 def _numbers(values: pa.Array | pa.ChunkedArray | np.ndarray) -> np.ndarray:
-    if not isinstance(values, np.ndarray):
-        values = values.drop_null().to_numpy(zero_copy_only=False)
-    return values.reshape(-1)
+    if isinstance(values, np.ndarray):
+        return values.reshape(-1)
+    first, *others = map(present, _chunks(values))
+    return np.concatenate([first, *others]) if others else first
+
+
+def _chunks(values: pa.Array | pa.ChunkedArray) -> list[pa.Array]:
+    return (values.chunks or [pa.array([], values.type)]) if isinstance(values, pa.ChunkedArray) else [values]
 
 
 @dataclass(frozen=True)
@@ -163,14 +169,13 @@ class Counts(Summary):
     limit: int | None = None
     """How many of the most common values will be asked for."""
 
-    _LOOSE_VALUES = 1 << 18
+    _LOOSE_VALUES = 1 << 19
 
     @classmethod
     def of(cls, values: pa.Array | pa.ChunkedArray | np.ndarray, limit: int | None = None) -> Self:
         if isinstance(values, np.ndarray):
             values = pa.array(values)
-        chunks = (values.chunks or [pa.array([], values.type)]) if isinstance(values, pa.ChunkedArray) else [values]
-        return cls(tuple(map(_count, chunks)), values.null_count, len(values) - values.null_count, limit)
+        return cls(tuple(map(_count, _chunks(values))), values.null_count, len(values) - values.null_count, limit)
 
     @classmethod
     def merge(cls, parts: Sequence[Self]) -> Self:
@@ -220,9 +225,11 @@ class Counts(Summary):
 def _count(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
     if not pa.types.is_dictionary(values.type):
         values = values.dictionary_encode()
-    counts = np.bincount(values.indices.drop_null().to_numpy(), minlength=len(values.dictionary))
+    size, indices = len(values.dictionary), values.indices
+    codes = indices.cast(pa.int32()).fill_null(size) if indices.null_count else indices
+    counts = np.bincount(codes.to_numpy(), minlength=size)[:size]
     seen = np.flatnonzero(counts)
-    return values.dictionary.take(seen), counts[seen]
+    return take(values.dictionary, seen), counts[seen]
 
 
 _FEW_CANDIDATES = 1 << 17

@@ -21,7 +21,7 @@ class ParquetFormat:
         buffer = pa.BufferOutputStream()  # written to directly, a Python file would take the GIL for each page
         # Dictionaries and statistics cost time and serve no reader of ours.
         options = {"use_dictionary": False, "write_statistics": False, "store_schema": False}
-        with pq.ParquetWriter(buffer, schema, compression="lz4", write_batch_size=1 << 16, **options) as writer:
+        with pq.ParquetWriter(buffer, schema, write_batch_size=1 << 16, **options, **_encodings(layout)) as writer:
             for group in groups:
                 columns = [_column(group[field.name], field.type) for field in schema]
                 writer.write_batch(pa.record_batch(columns, schema=schema))
@@ -55,6 +55,15 @@ class _Reader:
         if self._file.is_local:
             return pa.OSFile(self._file.path)
         return self._file.fs.open(self._file.path, "rb", cache_type="none", size=self._size)
+
+
+def _encodings(layout: Layout) -> dict[str, Any]:
+    """Small integers shrink in half the time once their zero bytes lie together. Floats are not worth the time."""
+    kinds = {name: np.dtype(spec.dtype).kind if not spec.shape else "bytes" for name, spec in layout.stored.items()}
+    return {
+        "column_encoding": {name: "BYTE_STREAM_SPLIT" for name, kind in kinds.items() if kind in ("i", "u")},
+        "compression": {name: "none" if kind == "f" else "lz4" for name, kind in kinds.items()},
+    }
 
 
 def _arrow_type(spec: TensorSpec) -> pa.DataType:

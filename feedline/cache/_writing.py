@@ -40,7 +40,7 @@ def _write_range(
     features: Shared[Sequence[Feature]], layout: Layout, folder: Location, file_format: CacheFormat, encoder: Encoder
 ) -> tuple[dict[str, StoredFile], dict[str, Census]]:
     order = np.argsort(encoder.parts, kind="stable")
-    tensors = {feature.name: encoder.encode(feature).take(order, axis=0) for feature in features.get()}
+    tensors = {feature.name: encoder.encode(feature).take(order, axis=0, mode="clip") for feature in features.get()}
     tensors[ROW] = encoder.positions[order]
     spans = encoder.row_ids[order] // layout.span_rows
 

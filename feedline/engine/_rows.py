@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from feedline._arrays import take
 from feedline.engine._tasks import Handle, TaskRunner
 
 
@@ -61,8 +62,9 @@ class RowRange:
                 arrays += self._read[index, name].slice(first - offset, self.stop - first).chunks
             else:
                 first, last = np.searchsorted(row_ids, self.edges[index : index + 2])
-                taken = self._read[index, name].take(row_ids[first:last] - offset)
-                arrays += taken.chunks or [pa.array([], taken.type)]
+                column = self._read[index, name]
+                whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+                arrays.append(take(whole, row_ids[first:last] - offset))
         return arrays
 
 

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from feedline._summaries import Summary
 from feedline.preprocessing._encoding import Encoder
 from feedline.preprocessing.features import Feature
@@ -16,18 +14,16 @@ from feedline.split._shares import PART_NAMES
 @dataclass(frozen=True)
 class Census(Summary):
     rows: int
+    """An oversampled row counts once."""
     missing: Mapping[str, int]
     """By feature name, for the features that have gaps."""
 
     @classmethod
     def by_part(cls, encoder: Encoder, features: Sequence[Feature]) -> dict[str, Self]:
-        def counted(parts: np.ndarray) -> list[int]:
-            return [int(np.count_nonzero(parts == part)) for part in range(len(PART_NAMES))]
-
-        missing = {each.name: counted(encoder.parts[gaps]) for each in features if len(gaps := encoder.missing(each))}
+        missing = {feature.name: encoder.missing(feature) for feature in features}
         return {
-            PART_NAMES[part]: cls(rows, {name: counts[part] for name, counts in missing.items() if counts[part]})
-            for part, rows in enumerate(counted(encoder.parts))
+            PART_NAMES[part]: cls(rows.true_count, {name: gaps[part] for name, gaps in missing.items() if gaps[part]})
+            for part, rows in enumerate(encoder.members)
         }
 
     @classmethod

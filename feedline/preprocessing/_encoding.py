@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from feedline.engine._rows import RowRange
 from feedline.engine._tasks import Handle
@@ -17,6 +18,7 @@ from feedline.preprocessing._staging import Staged
 from feedline.preprocessing.features import Feature
 from feedline.sources import BadValues
 from feedline.split._blocks import Assignments
+from feedline.split._shares import PART_NAMES
 
 ROW = "__row__"
 """The tensor that holds each row's position in its source."""
@@ -59,12 +61,20 @@ class Encoder:
             done += len(values)
         return encoded
 
-    def missing(self, feature: Feature) -> np.ndarray:
-        """Where among these rows the feature has no value. It costs nothing for a column without gaps."""
+    def missing(self, feature: Feature) -> list[int]:
+        """How many rows of each part have no value for the feature. It looks at bitmaps alone."""
         column = self.rows.column(feature.name)
         if not column.null_count:
-            return np.empty(0, np.intp)
-        return np.flatnonzero(np.asarray(column.is_null())[self.row_ids - self.rows.start])
+            return [0] * len(self.members)
+        gaps = column.is_null().combine_chunks()
+        return [pc.and_(gaps, rows).true_count for rows in self.members]
+
+    @cached_property
+    def members(self) -> list[pa.BooleanArray]:
+        """For each part, which of `rows` are in it."""
+        parts = np.full(len(self.rows), -1, np.int8)
+        parts[self.row_ids - self.rows.start] = self.parts
+        return [pa.array(parts == part) for part in range(len(PART_NAMES))]
 
     @cached_property
     def _has_every_row_once(self) -> bool:

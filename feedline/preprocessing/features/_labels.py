@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from feedline.sources import as_text
 
@@ -23,7 +24,7 @@ def look_up(labels: pa.DictionaryArray, codes_of: Callable[[pa.Array], np.ndarra
         labels = labels.dictionary_decode().dictionary_encode()
     codes = codes_of(labels.dictionary)
     indices = labels.indices.fill_null(len(codes)) if labels.null_count else labels.indices
-    return pa.array(np.append(codes, codes.dtype.type(missing))).take(indices).to_numpy()
+    return pc.take(np.append(codes, codes.dtype.type(missing)), indices, boundscheck=False).to_numpy()
 
 
 def without_zero_fraction(label: str) -> str:

@@ -1,0 +1,44 @@
+"""Arrow's `take` and `drop_null`, by way of NumPy where there are nulls: Arrow then goes bit by bit, at half the speed."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def validity(array: pa.Array) -> np.ndarray:
+    """Which values are not null."""
+    bitmap = array.buffers()[0]
+    if bitmap is None:
+        return np.full(len(array), not array.null_count)
+    bits = np.unpackbits(
+        np.frombuffer(bitmap, np.uint8)[array.offset // 8 :], count=array.offset % 8 + len(array), bitorder="little"
+    )
+    return bits[array.offset % 8 :].view(bool)
+
+
+def present(array: pa.Array) -> np.ndarray:
+    """The values that are not null."""
+    if array.null_count and _is_numeric(array):
+        return _values(array)[validity(array)]
+    return array.drop_null().to_numpy(zero_copy_only=False)
+
+
+def take(array: pa.Array, indices: np.ndarray) -> pa.Array:
+    """The values at `indices`, which must be in range."""
+    if pa.types.is_dictionary(array.type):
+        taken = take(array.indices, indices)
+        return pa.DictionaryArray.from_arrays(taken, array.dictionary, ordered=array.type.ordered, safe=False)
+    if not (array.null_count and _is_numeric(array)):
+        return pc.take(array, indices, boundscheck=False)
+    bitmap = np.packbits(validity(array).take(indices, mode="clip"), bitorder="little")
+    values = _values(array).take(indices, mode="clip")
+    return pa.Array.from_buffers(array.type, len(indices), [pa.py_buffer(bitmap), pa.py_buffer(values)])
+
+
+def _is_numeric(array: pa.Array) -> bool:
+    return pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
+
+
+def _values(array: pa.Array) -> np.ndarray:
+    """With whatever happens to lie under the nulls."""
+    return pa.Array.from_buffers(array.type, len(array), [None, array.buffers()[1]], offset=array.offset).to_numpy()
