@@ -109,9 +109,9 @@ class RayGroup(WorkerGroup):
             raise
         self.busy = False
 
-    def tell(self, func: Callable[..., Any], /, *args: Any) -> None:
-        """Have every worker make a short call beside the function that it is running. Does not wait."""
-        for actor in self.actors:
+    def tell(self, func: Callable[..., Any], /, *args: Any, rank: int | None = None) -> None:
+        """Have every worker, or one, make a short call beside the function that it is running. Does not wait."""
+        for actor in self.actors if rank is None else [self.actors[rank]]:
             actor.feedline_execute.options(concurrency_group="control").remote(func, args, {})
 
     def _gather(self, pending: list[Any]) -> list[Any]:
