@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from feedline._messages import listed, unknown
 from feedline._storage import Location
 from feedline.errors import ConfigError, SourceNotFoundError
+from feedline.train._callback import TrainingCallback, worker_hooks
 
 if TYPE_CHECKING:
-    from feedline.train._callback import TrainingCallback
     from feedline.train._estimator._runner import EstimatorRunner
 
 _LAST = "last.ckpt"
@@ -132,7 +132,7 @@ class Hooks:
     """The callbacks that go to the workers."""
 
     main: MainCallback
-    others: Sequence[Callback] = ()
+    others: Sequence[object] = ()
 
     def replaces(self, *methods: str) -> bool:
         return any(
@@ -152,4 +152,4 @@ def sort_callbacks(callbacks: Any) -> tuple[Hooks, list[TrainingCallback]]:
         raise ConfigError(f"At most one MainCallback may replace the step, but there are {len(mains)}: {names}.")
     others = [each for each in given if isinstance(each, Callback) and not isinstance(each, MainCallback)]
     listeners: list[Any] = [each for each in given if hasattr(each, "handle_result")]
-    return Hooks(mains[0] if mains else MainCallback(), others), listeners
+    return Hooks(mains[0] if mains else MainCallback(), [*others, *worker_hooks(listeners)]), listeners

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from feedline._extras import require
 from feedline._progress import Stage, listening, stage
-from feedline.train._callback import TrainingCallback
+from feedline.train._callback import Note, TrainingCallback
 from feedline.train._estimator._jobs import EpochDone, Figures, Stepped
 
 logger = logging.getLogger("feedline.estimator")
@@ -29,6 +29,8 @@ class Reporter:
     def __call__(self, _rank: int, message: object) -> None:
         if isinstance(message, Stepped):
             self._show(message)
+        elif isinstance(message, Note):
+            message.deliver(self._callbacks)
         elif isinstance(message, EpochDone):
             self._close_stage()
             self.epochs.append(message.figures)

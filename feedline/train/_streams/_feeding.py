@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from feedline.errors import ConfigError
-from feedline.train._actor import Worker
 from feedline.train._executor import Restarted
 from feedline.train._streams._dataset import BatchMaker, Dataset, Dealer
 
@@ -22,9 +21,8 @@ _PARCEL_ITEMS = 128
 _inbox: queue.SimpleQueue[list[list[Any]]] = queue.SimpleQueue()
 
 
-class FedWorker(Worker):
-    def feedline_feed(self, parcel: list[list[Any]]) -> None:
-        _inbox.put(parcel)
+def _receive(parcel: list[list[Any]]) -> None:
+    _inbox.put(parcel)
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class Feeder:
                 self._dealer = Dealer(itertools.islice(self._dataset._unread(), self._steps * workers), workers)
             parcel = list(itertools.islice(self._dealer.hand(rank), -(-_PARCEL_ITEMS // self._dataset.batch_size)))
             try:
-                self._group.actors[rank].feedline_feed.options(concurrency_group="control").remote(parcel)
+                self._group.tell(_receive, parcel, rank=rank)
             except TypeError as error:
                 raise ConfigError(
                     f"A Dataset's items cannot be sent to the workers: {error.__cause__ or error}. "

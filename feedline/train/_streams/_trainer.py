@@ -21,7 +21,7 @@ from feedline.train._estimator._reporter import Reporter
 from feedline.train._executor import Executor
 from feedline.train._scaling import Scaling
 from feedline.train._streams._dataset import Dataset
-from feedline.train._streams._feeding import FedWorker, Feeder, StreamFeed
+from feedline.train._streams._feeding import Feeder, StreamFeed
 
 if TYPE_CHECKING:
     from feedline.train._estimator._runner import EstimatorRunner
@@ -72,7 +72,7 @@ class TorchTrainer:
         self._loaders = _Loaders(data_creator) if data_creator else None
         self._use_tqdm = use_tqdm
         self._replicas = Replicas(
-            Executor(scaling, max_retries=max_retries, setup=initialization_hook, actor_class=FedWorker),
+            Executor(scaling, max_retries=max_retries, setup=initialization_hook),
             Blueprint(recipe, dict(config or {}), {"accuracy": _accuracy}, scheduler_step_freq or "manual"),
         )
 
