@@ -61,7 +61,7 @@ class Job:
         _session = Session(self, self.checkpoint)
         try:
             with refusing_lone_collectives():
-                return self.function()
+                return _unwrapped(self.function())
         finally:
             _session = Session()
 
@@ -172,7 +172,7 @@ def _on_cpu(value: Any) -> Any:
         return value.detach().cpu()
     if isinstance(value, dict):
         return {key: _on_cpu(item) for key, item in value.items()}
-    return type(value)(map(_on_cpu, value)) if type(value) in (list, tuple) else value
+    return type(value)(map(_on_cpu, value)) if type(value) in (list, tuple) else _unwrapped(value)
 
 
 def _unwrapped(value: Any) -> Any:
