@@ -7,7 +7,6 @@ So Horovod's library, and nothing else in the process, is given a `gethostname` 
 """
 
 import ctypes
-import mmap
 import os
 import socket
 import sys
@@ -16,6 +15,7 @@ from pathlib import Path
 
 from feedline._extras import installed, require
 
+_WRITABLE = 3  # PROT_READ | PROT_WRITE
 _GetHostName = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)
 _answers: list[object] = []
 """Kept for as long as the library may call them."""
@@ -42,10 +42,10 @@ def _answer_with(address: str, library: str) -> None:
     _answers.append(ours)
     original = bytes(ctypes.cast(libc.gethostname, ctypes.c_void_p))
     for start, size in _data_of(library):
-        if (offset := ctypes.string_at(start, size).find(original)) >= 0:
-            # The loader may have made the table of links read-only.
-            if libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.PROT_READ | mmap.PROT_WRITE) == 0:
-                ctypes.memmove(start + offset, bytes(ctypes.cast(ours, ctypes.c_void_p)), len(original))
+        offset = ctypes.string_at(start, size).find(original)
+        # The loader may have made the table of links read-only.
+        if offset >= 0 and libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(size), _WRITABLE) == 0:
+            ctypes.memmove(start + offset, bytes(ctypes.cast(ours, ctypes.c_void_p)), len(original))
 
 
 def _data_of(library: str) -> Iterator[tuple[int, int]]:
