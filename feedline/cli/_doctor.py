@@ -31,7 +31,6 @@ EXTRAS = {
     "spark": ("pyspark",),
     "s3": ("s3fs",),
     "http": ("aiohttp",),
-    "tfrecord": ("crc32c",),
     "excel": ("python_calamine",),
     "html": ("lxml",),
     "sas": ("pyreadstat",),

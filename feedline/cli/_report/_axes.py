@@ -1,6 +1,7 @@
 """Sorts a feature's rows into a bounded number of cells, whose counts add up exactly over any partitioning."""
 
 import datetime
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,11 +16,11 @@ from feedline.preprocessing import Feature
 OTHER = "(other)"
 
 _MOST_CELLS = 1200
-_MOST_BARS = 40
+_BARS = (16, 40)
 _CATEGORY_CELLS = 512
-_CATEGORY_BARS = 6
+_CATEGORY_BARS = 7
 _DEVIATIONS = 4
-_ROUNDING = 0.02
+_ROUNDING = 0.003
 """Of a cell. A round number lies on a cell's edge, and comes back from a float32 tensor a little to either side."""
 
 
@@ -39,7 +40,7 @@ class Labels:
         return np.minimum(tensor.astype(np.intp) - self.first_code, self.size - 1)
 
     def distribution(self, counts: Mapping[str, np.ndarray]) -> Distribution:
-        shown = min(len(self.names), _CATEGORY_BARS)
+        shown = len(self.names) if len(self.names) <= _CATEGORY_BARS else _CATEGORY_BARS - 1
         bars = {part: [*each[1 : shown + 1], each[0] + each[shown + 1 :].sum()] for part, each in counts.items()}
         labels = [*self.names[:shown], *([OTHER] if any(each[-1] for each in bars.values()) else [])]
         return Distribution(labels=labels, counts={part: each[: len(labels)] for part, each in bars.items()})
@@ -69,16 +70,24 @@ class Grid:
             places = self.value(tensor) / self.step + (_ROUNDING - self.first)
         return np.fmin(np.fmax(places, 0), self.size - 1).astype(np.intp)  # unlike clip, these leave no NaN
 
-    def bar_starts(self, start: int, stop: int, most: int = _MOST_BARS) -> tuple[np.ndarray, int]:
+    def bar_starts(self, start: int, stop: int, most: float) -> tuple[np.ndarray, int]:
         """The first cell of each bar, for bars with round edges that cover these cells; and a bar's cells."""
-        width = next(each for each in (1, 2, 5, 10, 20, 50, 100, 200, 500) if stop - start <= each * most)
+        widths = (factor * 10**power for power in itertools.count() for factor in (1, 2, 5))
+        width = next(each for each in widths if stop - start <= each * most)
         return np.arange(start - (self.first + start) % width, stop, width), width
 
     def distribution(self, counts: Mapping[str, np.ndarray]) -> Distribution | None:
         used = np.flatnonzero(sum(counts.values()))
         if not len(used):
             return None
-        starts, width = self.bar_starts(int(used[0]), int(used[-1]) + 1)
+        # The fewer rows the smallest part has, the more of a fine histogram is noise.
+        most = np.clip(2 * math.sqrt(min(each.sum() for each in counts.values())), *_BARS)
+        unit = round(1 / self.step) if self.step * _MOST_CELLS >= 1 else 0
+        inner = used[1:-1] if len(used) > 3 else used  # the end cells may hold tails
+        if unit > 1 and not ((self.first % unit + inner) % unit).any():
+            # Whole numbers would leave gaps between narrower bars.
+            most = min(most, math.ceil((used[-1] + 1 - used[0]) / unit))
+        starts, width = self.bar_starts(int(used[0]), int(used[-1]) + 1, most)
         return Distribution(
             counts={part: np.add.reduceat(each, starts.clip(min=0)).tolist() for part, each in counts.items()},
             labels=[self._label((self.first + int(cell)) * self.step) for cell in (*starts, starts[-1] + width)],

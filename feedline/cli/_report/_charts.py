@@ -11,10 +11,18 @@ from feedline.cli._report._words import percent, short
 
 _WIDTH, _HEIGHT = 460, 290
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 446, 12, 244
-_SMALL_WIDTH, _SMALL_HEIGHT = 300, 84
+_SMALL_WIDTH, _SMALL_HEIGHT = 300, 104
 _MOST_DOTS = 30
 
 Points = Sequence[tuple[float, float]]
+
+
+def _tick(value: float) -> str:
+    return short(value, digits=7)
+
+
+def _percentage(share: float) -> str:
+    return f"{_tick(100 * share)}%"
 
 
 @dataclass(frozen=True)
@@ -23,7 +31,7 @@ class Scale:
     high: float
     title: str
     whole: bool = False
-    label: Callable[[float], str] = short
+    label: Callable[[float], str] = _tick
 
     @classmethod
     def around(cls, values: Sequence[float], title: str, **options: Any) -> Self:
@@ -89,11 +97,12 @@ def _steps(edges: Sequence[float], heights: Sequence[float]) -> Points:
     return [(edge, height) for index, height in enumerate(heights) for edge in edges[index : index + 2]]
 
 
-def curves(series: Mapping[str, Points], title: str, best_epoch: int) -> Html:
+def curves(series: Mapping[str, Points], title: str, best_epoch: int, *, shares: bool = False) -> Html:
     """A line over the epochs for each part, with a mark at the epoch that was kept."""
     epochs, values = zip(*(point for points in series.values() for point in points), strict=True)
     margin = max(0.3, (max(epochs) - min(epochs)) * 0.02)
-    plot = Plot(Scale(min(epochs) - margin, max(epochs) + margin, "epoch", whole=True), Scale.around(values, title))
+    x = Scale(min(epochs) - margin, max(epochs) + margin, "epoch", whole=True)
+    plot = Plot(x, Scale.around(values, title, label=_percentage if shares else _tick))
     marks = [
         (plot.line(points, part), plot.dots(points if len(points) <= _MOST_DOTS else (), part))
         for part, points in series.items()
@@ -111,7 +120,7 @@ def roc(curve: Mapping[str, Sequence[float]]) -> Html:
 
 def residuals(edges: Sequence[float], counts: Sequence[int]) -> Html:
     shares = [count / sum(counts) for count in counts]
-    y = Scale.around([0, *shares], "share of test rows", label=lambda share: f"{short(100 * share)}%")
+    y = Scale.around([0, *shares], "share of test rows", label=_percentage)
     plot = Plot(Scale(min(edges[0], 0), max(edges[-1], 0), "actual less predicted"), y)
     points = _steps(edges, shares)
     return plot.draw("Residuals", plot.area(points, "test"), plot.line(points, "test"), plot.upright(0))

@@ -41,7 +41,7 @@ def _card(run: Run, feature: Feature, column: Column, flags: Sequence[str], anch
         tag("span", "target", class_="pill target") if target else None,
         tag("span", feature.type, class_="pill"),
     ]
-    shares = [("missing", *(percent(run.missing(feature.name, part) / rows) for part, rows in run.rows.items()))]
+    shares = [("missing", *(percent(run.missing_share(feature.name, part)) for part in run.rows))]
     if any(column.unknown.values()):
         shares.append(("unknown", *(percent(column.unknown.get(part, 0) / rows) for part, rows in run.rows.items())))
     several = len(run.preprocessor.outputs) > 1

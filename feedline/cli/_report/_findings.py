@@ -24,6 +24,7 @@ _KINDS = (LEAK, NO_BETTER, DRIFT, UNKNOWN, ID, VALUES, MISSING, LEFT_OUT)
 _LEAK_SHARE = 0.95
 _DRIFT_DISTANCE = 0.1
 _UNKNOWN_SHARE = 0.02
+_FEWEST_UNKNOWN = 5
 _ID_SHARE = 0.9
 _FEWEST_ROWS = 20
 
@@ -64,19 +65,18 @@ def _of_column(feature: Feature, column: Column, run: Run) -> Iterator[tuple[str
             yield LEAK, f"alone explains {percent(share)} of {target!r}. Leave it out unless it is known beforehand"
     yield from ((VALUES, concern) for concern in feature.concerns())
 
-    train_rows = run.rows["train"]
-    missing = run.missing(feature.name, "train")
-    if train_rows / 2 < missing < train_rows:
-        yield MISSING, f"has no value in {percent(missing / train_rows)} of the training rows"
+    if 0.5 < (missing := run.missing_share(feature.name, "train")) < 1:
+        yield MISSING, f"has no value in {percent(missing)} of the training rows"
     if _is_id(feature):
         yield ID, "has a different value in nearly every training row, so nothing learnt from it carries over"
         return
 
     held_out = [part for part in run.rows if part != "train"]
     unknown = {part: count / run.rows[part] for part, count in column.unknown.items()}
-    if parts := [part for part in held_out if unknown.get(part, 0) >= unknown.get("train", 0) + _UNKNOWN_SHARE]:
+    parts = [part for part in held_out if unknown.get(part, 0) >= unknown.get("train", 0) + _UNKNOWN_SHARE]
+    if sum(column.unknown[part] for part in parts) >= _FEWEST_UNKNOWN:
         shares = " and ".join(f"{percent(unknown[part])} of the {part} rows" for part in parts)
-        yield UNKNOWN, f"has a category that is not in the training vocabulary in {shares}"
+        yield UNKNOWN, f"has a category that training never saw in {shares}"
     if column.distribution:
         bars = {
             # The rows that are in no bar have no value.

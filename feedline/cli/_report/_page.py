@@ -81,7 +81,7 @@ def _tiles(run: Run, found: Sequence[Finding]) -> Iterator[Html]:
             f"Test {_metric_name(name)}" + f" of {output}" * several, _metric(name, run.test[output][name]), remark
         )
     yield tile("Warnings", f"{len(found):,}", found[0].kind.lower() if found else "nothing stands out")
-    yield tile("Training", duration(run.record["seconds"]), counted(len(run.history), "epoch"))
+    yield tile("Training", duration(sum(each["seconds"] for each in run.history)), counted(len(run.history), "epoch"))
 
 
 def _warnings(run: Run, found: Sequence[Finding]) -> Any:
@@ -150,7 +150,7 @@ def _learning(run: Run) -> Any:
         name = _leading_metric(metrics)
         points = [(each["epoch"], each["validation"][output][name]) for each in history]
         if known := [point for point in points if point[1] is not None]:
-            chart = _charts.curves({"validation": known}, _metric_name(name), best)
+            chart = _charts.curves({"validation": known}, _metric_name(name), best, shares=name.endswith("accuracy"))
             figures.append(_figure(f"Validation {_metric_name(name)}", chart, output))
     workers = counted(run.record["workers"], "worker") + f" under {run.record['strategy']}"
     summary = (

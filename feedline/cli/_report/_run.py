@@ -28,7 +28,8 @@ class Run:
     def rows(self) -> dict[str, int]:
         """Of the parts that have any."""
         counted = {part: census.rows for part, census in self.preprocessor._census.items()}
-        return {part: rows for part, rows in (counted or self.record["rows"]).items() if rows}
+        counted["train"] = self.record["rows"]["train"]  # with those that oversampling repeats
+        return {part: rows for part, rows in counted.items() if rows}
 
     @property
     def test(self) -> dict[str, dict[str, float | None]]:
@@ -38,6 +39,6 @@ class Run:
     def history(self) -> list[dict[str, Any]]:
         return self.record["history"]
 
-    def missing(self, feature: str, part: str) -> int:
+    def missing_share(self, feature: str, part: str) -> float:
         census = self.preprocessor._census.get(part)
-        return census.missing.get(feature, 0) if census else 0
+        return census.missing.get(feature, 0) / census.rows if census else 0.0

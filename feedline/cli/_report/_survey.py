@@ -19,6 +19,7 @@ from feedline.engine._rows import cut
 from feedline.engine._shared import Shared
 from feedline.loader import PreparedData
 from feedline.preprocessing import Feature, Preprocessor
+from feedline.preprocessing._census import Census
 from feedline.preprocessing._gaps import directions
 from feedline.sources import BadValues, Spelling
 
@@ -90,7 +91,7 @@ def survey(prepared: PreparedData, engine: DataFrameEngine) -> dict[str, Column]
     for feature in plan.features:
         name, axis = feature.name, plan.axes[feature.name]
         counts = _without_fills(
-            feature, axis, {part: each.counts[name] for part, each in tallies.items()}, preprocessor
+            feature, axis, {part: each.counts[name] for part, each in tallies.items()}, preprocessor._census
         )
         is_input = all(feature is not output for output in preprocessor.outputs)
         shares = {
@@ -131,10 +132,15 @@ def _tally(plan: Shared[_Plan], stored: Shared[StoredRows], start: int, stop: in
 
 
 def _without_fills(
-    feature: Feature, axis: Axis, counts: dict[str, np.ndarray], preprocessor: Preprocessor
+    feature: Feature, axis: Axis, counts: dict[str, np.ndarray], censuses: Mapping[str, Census]
 ) -> dict[str, np.ndarray]:
     """Take the rows that had no value back out of the cell that their fill value put them in."""
-    missing = {part: census.missing.get(feature.name, 0) for part, census in preprocessor._census.items()}
+    # Exact, except that rows which oversampling repeats are taken to have their part's share of gaps.
+    missing = {
+        part: int(each.sum()) * censuses[part].missing.get(feature.name, 0) // censuses[part].rows
+        for part, each in counts.items()
+        if part in censuses
+    }
     if not any(missing.values()) or directions([feature]):
         return counts
     try:

@@ -1,6 +1,7 @@
 """Gathers the figures while `feedline train` runs, and writes the page."""
 
 import re
+import time
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -25,11 +26,16 @@ class Stopwatch:
     """A progress listener that adds up each stage's time. The epochs count as one stage."""
 
     def __init__(self) -> None:
-        self.seconds: dict[str, float] = defaultdict(float)
+        self._started = time.perf_counter()
+        self._stages: dict[str, float] = defaultdict(float)
 
     def __call__(self, stage: Stage) -> None:
         if stage.finished:
-            self.seconds["Training" if re.fullmatch(r"Epoch \d+", stage.name) else stage.name] += stage.seconds
+            self._stages["Training" if re.fullmatch(r"Epoch \d+", stage.name) else stage.name] += stage.seconds
+
+    def seconds(self) -> dict[str, float]:
+        rest = time.perf_counter() - self._started - sum(self._stages.values())
+        return self._stages | {"Start-up, testing and saving": max(rest, 0)}
 
 
 def save_figures(
@@ -42,7 +48,10 @@ def save_figures(
 ) -> None:
     config, engine = prepared.config, backend.df_engine
     source = open_source(data, engine, config.source, backend._storage_options)
+    # An option that changes nothing is not worth a line.
     plain = SourceOptions().model_dump() | {"skip_rows": 0, "totals_row": False, "escape": "", "skip_spaces": False}
+    if source.untyped:
+        plain["encoding"] = None
     reading = Reading(
         name=source.name,
         columns=len(source.columns),
@@ -57,7 +66,7 @@ def save_figures(
         digest=prepared.digest,
         from_cache=prepared.from_cache,
         baseline=dict(baseline),
-        seconds=stopwatch.seconds,
+        seconds=stopwatch.seconds(),
     )
     figures.write(run, read_record(run)["checksum"])
 
