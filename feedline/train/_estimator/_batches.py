@@ -1,6 +1,5 @@
 """What a batch means: which of its items the model takes, and how its labels meet the model's output."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,14 +7,6 @@ from feedline.errors import ConfigError
 from feedline.models._torch import Tensor, nn, torch
 
 _CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss)
-
-
-def arity(model: nn.Module) -> int | None:
-    """How many arguments `forward` must be given, or None if it does not say."""
-    parameters = inspect.signature(model.forward).parameters.values()
-    if any(each.kind is each.VAR_POSITIONAL for each in parameters):
-        return None
-    return sum(each.kind <= each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters) or None
 
 
 def call_model(model: nn.Module, features: Sequence[Any], arguments: int | None) -> Any:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 
 from feedline import _ray
 from feedline._options import Options
@@ -33,7 +33,7 @@ Names = Sequence[str] | str | None
 Path = str | os.PathLike[str]
 
 # These workers outlive each call. Holding CPUs, they would starve the Ray tasks that make the next call's data.
-_RESERVATION = {"CPU": 0, "memory": 256 << 20}
+_RESERVATION = {"CPU": 0.0, "memory": 256 << 20}
 
 
 class _Settings(Options):
@@ -41,7 +41,6 @@ class _Settings(Options):
     workers_per_node: PositiveInt = 1
     log_level: int | Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"] = logging.INFO
     max_retries: int = Field(3, ge=-1)
-    timeout_s: PositiveFloat = 1800
 
 
 class _Amounts(Options):
@@ -80,7 +79,7 @@ class PyTorchRayEstimator:
         if "batch_size" in (config or {}):
             raise ConfigError("batch_size does not belong in config. Pass it to fit, evaluate or predict instead.")
         given = {"backend": backend, "workers_per_node": workers_per_node, "log_level": log_level}
-        settings = _Settings.parse(given | {"max_retries": max_retries, "timeout_s": timeout_s}, "estimator")
+        settings = _Settings.parse(given | {"max_retries": max_retries}, "estimator")
         recipe = checked_recipe(model_creator, optimizer_creator, loss_creator, scheduler_creator)
         self.config = dict(config or {})
         blueprint = Blueprint(recipe, self.config, named_metrics(metrics), log_level=log_level)
@@ -88,13 +87,14 @@ class PyTorchRayEstimator:
         self._fitted_columns = Columns()
         with _ray.connect():
             nodes = sum(bool(node["Resources"].get("GPU" if use_gpu else "CPU")) for node in _ray.live_nodes())
-            scaling = Scaling(
-                strategy="horovod" if backend == "horovod" else "ddp",
-                num_workers=max(1, nodes) * settings.workers_per_node,
-                use_gpu=use_gpu,
-                resources_per_worker=_RESERVATION,
-                timeout_s=settings.timeout_s,
-            )
+            placing = {
+                "strategy": "horovod" if backend == "horovod" else "ddp",
+                "num_workers": max(1, nodes) * settings.workers_per_node,
+                "use_gpu": use_gpu,
+                "resources_per_worker": _RESERVATION,
+                "timeout_s": timeout_s,
+            }
+            scaling = Scaling.parse(placing, "estimator")
             self._replicas = Replicas(Executor(scaling, max_retries=settings.max_retries), blueprint)
         self.num_workers = self._replicas.size
 

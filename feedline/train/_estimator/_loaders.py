@@ -41,7 +41,7 @@ def deal(runner: EstimatorRunner, loader: Any, *, handed: int | None = None, bat
 
     A step has as many rows as the loaders' batches together, or `batch_size` if each has the size it was `handed`.
     """
-    if not isinstance(loader, Iterable):
+    if not hasattr(loader, "__iter__"):
         raise ConfigError(f"A data creator must return a DataLoader, not a {type(loader).__name__}.")
     data = torch.utils.data
     dealable = (
@@ -63,8 +63,8 @@ def _samplers(loader: Any) -> list[Any]:
 
 def _set_epoch(loader: Any, epoch: int) -> None:
     for each in (loader, getattr(loader, "dataset", None), *_samplers(loader)):
-        if hasattr(each, "set_epoch"):
-            each.set_epoch(epoch)
+        if set_epoch := getattr(each, "set_epoch", None):
+            set_epoch(epoch)
 
 
 @dataclass
@@ -84,7 +84,7 @@ class _Dealt:
         self._runner, self._loader, self._batch_size = runner, loader, batch_size
         self._shares: list[Any] = []
         options = {name: getattr(loader, name) for name in WORKER_OPTIONS}
-        self._batches = torch.utils.data.DataLoader(
+        self._batches: Iterable[Any] = torch.utils.data.DataLoader(
             _Fetcher(loader), batch_size=None, sampler=self._shares, collate_fn=_unchanged, **options
         )
 
@@ -118,7 +118,7 @@ class _Dealt:
         return (share, False) if len(share) else (batch[:1], True)
 
 
-class _Fetcher:
+class _Fetcher(torch.utils.data.Dataset):
     def __init__(self, loader: Any) -> None:
         self._dataset, self._collate = loader.dataset, loader.collate_fn
         self._batched = loader.batch_sampler is not None

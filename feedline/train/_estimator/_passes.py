@@ -6,9 +6,11 @@ import contextlib
 import copy
 import itertools
 import math
+import operator
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,7 +85,10 @@ def predict(runner: EstimatorRunner, hooks: Hooks, batches: Iterable[Any], keep:
 
 
 def _train(runner: EstimatorRunner, job: Fit, batches: Iterable[Any], timers: _Timers) -> Figures:
-    main, own_loss, own_losses = job.hooks.main, Mean(), [math.nan]
+    main, own_loss, own_last_loss = job.hooks.main, Mean(), math.nan
+    update = main.on_iter_backward
+    if job.hooks.replaces("on_iter_backward") and runner.size > 1:
+        update = partial(_on_global_gradients, update)
 
     def forward(_: Runner) -> None:
         with timers.timing("fwd"):
@@ -92,13 +97,12 @@ def _train(runner: EstimatorRunner, job: Fit, batches: Iterable[Any], timers: _T
             raise ConfigError(f"on_iter_forward must set runner.loss to a tensor, but it is {runner.loss!r}.")
 
     def backward(_: Runner) -> None:
+        nonlocal own_last_loss
         with timers.timing("bwd"):
-            if job.hooks.replaces("on_iter_backward"):
-                runner.share_after_backward()
-            main.on_iter_backward(runner)
+            update(runner)
         if runner.rows:
-            own_losses.append(runner.loss.item())
-            own_loss.add_mean(own_losses[-1], runner.rows)
+            own_last_loss = runner.loss.item()
+            own_loss.add_mean(own_last_loss, runner.rows)
 
     runner.forward, runner.backward = forward, backward
     steps = None if job.last_step is None else job.last_step - runner.global_step
@@ -116,8 +120,19 @@ def _train(runner: EstimatorRunner, job: Fit, batches: Iterable[Any], timers: _T
         counts = {"epoch": runner.epochs + 1, "batch_count": totals.steps, "num_samples": rows}
         return counts | {"train_loss": math.nan if loss is None else loss, "last_train_loss": last_loss}
 
-    own = record(own_loss.count, own_loss.result(), own_losses[-1])
+    own = record(own_loss.count, own_loss.result(), own_last_loss)
     return Figures(record(totals.rows, totals.loss, totals.last_loss), runner.collectives.gather(own))
+
+
+def _on_global_gradients(update: Callable[[EstimatorRunner], None], runner: EstimatorRunner) -> None:
+    """Share the gradients as `loss.backward()` ends, so that the user's code after it, such as clipping, sees them."""
+    # As DistributedDataParallel does; torch has no public name for this.
+    when_backward_ends: Any = torch.autograd.Variable._execution_engine.queue_callback
+    runner.loss.register_hook(lambda _: when_backward_ends(runner.share_gradients))
+    update(runner)
+    # They lie in the exchange's buffer, which it reuses, while the user may be accumulating them.
+    for parameter in runner.parameters():
+        parameter.grad = None if parameter.grad is None else parameter.grad.clone()
 
 
 def _validate(
@@ -196,7 +211,7 @@ def _anyone_stops(runner: EstimatorRunner) -> bool:
 @contextlib.contextmanager
 def _pacing(runner: EstimatorRunner, name: str, batches: Iterable[Any], limit: int | None) -> Iterator[Iterator[Any]]:
     """At most `limit` of the batches, numbered for the hooks and reported to the driver."""
-    lengths = [length for length in (limit, len(batches) if isinstance(batches, Sized) else None) if length]
+    lengths = [length for length in (limit, operator.length_hint(batches)) if length]
     # Begun at once, since the workers may settle their order together, and one that is told to stop asks for nothing.
     iterator, done = iter(batches), 0
 

@@ -10,7 +10,7 @@ from feedline.models._torch import Tensor, nn, torch
 from feedline.train import _randomness
 from feedline.train._checkpoints import Checkpoint
 from feedline.train._estimator import _batches
-from feedline.train._estimator._blueprint import Blueprint
+from feedline.train._estimator._blueprint import Blueprint, required_arguments
 from feedline.train._estimator._jobs import SaveFile
 from feedline.train._loop import Runner, worker_device
 from feedline.train._recipe import fitting
@@ -21,7 +21,7 @@ class EstimatorRunner(Runner):
     def __init__(self, blueprint: Blueprint) -> None:
         _randomness.seed_everything(blueprint.seed)
         model = blueprint.make_model().to(worker_device())
-        criterion = blueprint.recipe.make_loss(blueprint.config)
+        criterion = blueprint.make_loss()
         optimizer = blueprint.make_optimizer(model)
         super().__init__(
             model,
@@ -33,7 +33,8 @@ class EstimatorRunner(Runner):
         )
         self.blueprint, self.config = blueprint, blueprint.config
         self.rank, self.size = self.context.rank, self.context.world_size
-        self.arity = _batches.arity(model)
+        self.arity = required_arguments(model.forward) or None
+        """How many arguments the model must be given, or None if it does not say."""
         self.epochs = 0
         """Completed, over every `fit` so far."""
         self.num_epochs: int | None = None
@@ -70,12 +71,8 @@ class EstimatorRunner(Runner):
 
     def end_schedule_epoch(self) -> None:
         if self.blueprint.scheduler_step_freq == "epoch":
-            self.step_scheduler(self.epoch_stats.get("val_loss", self.epoch_stats["train_loss"]))
-
-    def share_after_backward(self) -> None:
-        """Share the gradients as `loss.backward()` ends, so that code after it, such as clipping, sees the global."""
-        if self.size > 1:
-            self.loss.register_hook(lambda _: _after_this_backward(self.share_gradients))
+            loss = self.epoch_stats.get("val_loss")
+            self.step_scheduler(self.epoch_stats["train_loss"] if loss is None else loss)
 
     def follow(self) -> None:
         """A user's own update must happen here too, or the workers' weights would drift apart."""
@@ -115,11 +112,6 @@ class EstimatorRunner(Runner):
             state = self.state_dict()
             kept = ("model", "epochs", "global_step") if save_weights_only else state
             self.context.send(SaveFile(filepath, encode_state({name: state[name] for name in kept})), wait=True)
-
-
-def _after_this_backward(action: Any) -> None:
-    # As DistributedDataParallel does; torch has no public name for it.
-    torch.autograd.Variable._execution_engine.queue_callback(action)
 
 
 def _without_single_axes(output: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ class TableBatches:
     def __init__(self, runner: EstimatorRunner, feed: TableFeed, phase: Phase) -> None:
         self._runner, self._table, self._columns, self._phase = runner, feed.table, feed.columns, phase
         self._batch_size, self._share = feed.batch_size, -(-feed.batch_size // runner.size)
-        self._ordering = runner.config if phase == "train" else {"shuffle": False}
+        self._ordering: dict[Any, Any] = runner.config if phase == "train" else {"shuffle": False}
         self._floats = float_type(runner.model)
         self._looks_up = any(isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in runner.model.modules())
         features = len(feed.columns.features or ())
@@ -135,7 +135,7 @@ class _Sampled(EpochOrder):
         return np.full(len(self.groups), len(self.chosen))
 
 
-class _Echo:
+class _Echo(torch.utils.data.Dataset):
     def __getitem__(self, batch: Any) -> Any:
         return batch
 

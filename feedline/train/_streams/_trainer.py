@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -107,7 +108,7 @@ class TorchTrainer:
         return _result(reporter.epochs[-1], reduce_results)
 
     def validate(self, num_steps: int | None = None, *, profile: bool = False, reduce_results: bool = True) -> Any:
-        """`val_loss`, `num_samples` and, for a model of classes, `val_accuracy`, over the validation loader."""
+        """The validation loader's `val_loss`, `num_samples` and `val_accuracy` (None without classes)."""
         _Settings.parse({"num_steps": num_steps}, "validate")
         if self._loaders is None or not all(self._replicas.run(self._loaders.has_validation)):
             raise ConfigError("There is no validation data. data_creator must return two loaders: train, validation.")
@@ -115,8 +116,8 @@ class TorchTrainer:
             job = Evaluate(self._loaders, Hooks(MainCallback()), num_steps, profile)
             figures = self._replicas.run(job, reporter)[0]
         for record in (figures.overall, *figures.by_rank):
-            if (accuracy := record.pop("accuracy")) is not None and accuracy == accuracy:
-                record["val_accuracy"] = accuracy
+            accuracy = record.pop("accuracy")
+            record["val_accuracy"] = None if accuracy is None or math.isnan(accuracy) else accuracy
         return _result(figures, reduce_results)
 
     def update_scheduler(self, metric: float) -> None:
@@ -163,8 +164,8 @@ class _Loaders:
 
         if runner.train_loader is None:
             made = create(runner, "train", self.creator)
-            loaders = made if isinstance(made, tuple | list) and len(made) in (1, 2) else [made]
-            runner.train_loader, runner.val_loader, *_ = (*loaders, None)
+            loaders = list(made) if isinstance(made, tuple | list) and len(made) in (1, 2) else [made]
+            runner.train_loader, runner.val_loader = [*loaders, None][:2]
         return runner.val_loader is not None
 
     def open(self, runner: EstimatorRunner, phase: Phase) -> Iterable[Any]:
@@ -177,7 +178,7 @@ class _Loaders:
 def _accuracy(output: Any, target: Any) -> float:
     """NaN unless these are classes' scores and class numbers."""
     if getattr(output, "ndim", 0) != 2 or getattr(target, "shape", None) != output.shape[:1]:
-        return float("nan")
+        return math.nan
     return float((output.argmax(1) == target).double().mean())
 
 

@@ -50,20 +50,21 @@ def estimator(**options):
     return PyTorchRayEstimator(**creators | usual | options)
 
 
-def plainly_trained(epochs, *, steps=None, clip=None):
+def plainly_trained(epochs, *, steps=None, clip=None, accumulate=1):
     """The model, and each step's loss."""
     net, losses = model({}), []
     descent = optimizer(net, {})
     schedule = scheduler(descent, {})
     for _ in range(epochs):
         for x, y in itertools.islice(loader({}, BATCH), None if steps is None else steps - len(losses)):
-            descent.zero_grad()
             loss = nn.functional.binary_cross_entropy(net(x), y)
             loss.backward()
-            if clip:
-                nn.utils.clip_grad_norm_(net.parameters(), clip)
-            descent.step()
             losses.append(loss.item())
+            if len(losses) % accumulate == 0:
+                if clip:
+                    nn.utils.clip_grad_norm_(net.parameters(), clip)
+                descent.step()
+                descent.zero_grad()
         schedule.step()
     return net, losses
 

@@ -153,6 +153,13 @@ def test_a_loaders_own_options_hold(options, batches):
     assert [x[:, 0].tolist() for x, _ in watching.batches] == batches
 
 
+@pytest.mark.parametrize(
+    "loss", [nn.L1Loss, nn.L1Loss(reduction="none"), lambda config: nn.L1Loss(), nn.functional.l1_loss]
+)
+def test_a_loss_may_come_in_any_form(loss):
+    assert Alone(lambda config: nn.PReLU(), loss).evaluate(of([1.0, 2.0], [4, 4]))["val_loss"] == 2.5
+
+
 def test_a_models_arguments_may_come_nested():
     rows = [((1, np.float32(2)), 0)] * 3
     assert Alone(TwoInputs, nn.CrossEntropyLoss).fit(lambda config, size: DataLoader(rows, size))[0]["num_samples"] == 3

@@ -74,13 +74,14 @@ def test_three_workers_train_as_one_process_does(estimator, kind):
 def test_a_replaced_step_sees_the_global_gradient_on_every_worker(estimator):
     class Clipping(MainCallback):
         def on_iter_backward(self, runner):
-            runner.optimizer.zero_grad()
             runner.loss.backward()
-            torch.nn.utils.clip_grad_norm_(runner.model.parameters(), 0.05)
-            runner.optimizer.step()
+            if runner.global_step % 3 == 2:
+                torch.nn.utils.clip_grad_norm_(runner.model.parameters(), 0.05)
+                runner.optimizer.step()
+                runner.optimizer.zero_grad()
 
-    estimator.fit(task.loader, 2, batch_size=BATCH, callbacks=[InStep(), Clipping()])
-    assert_same_weights(estimator.get_model(), task.plainly_trained(2, clip=0.05)[0])
+    estimator.fit(task.loader, 3, batch_size=BATCH, callbacks=[InStep(), Clipping()])
+    assert_same_weights(estimator.get_model(), task.plainly_trained(3, clip=0.05, accumulate=3)[0])
 
 
 def test_a_shuffled_loader_gives_each_row_once_in_a_new_order_each_epoch(estimator, tmp_path):

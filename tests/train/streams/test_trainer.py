@@ -40,7 +40,8 @@ def test_loaders_and_streams_on_two_workers(ray_session, tmp_path):
         net = task.plainly_trained(2, steps=14)[0]
         task.assert_same_weights(trainer.get_model(), net)
         loss = nn.functional.binary_cross_entropy(net(X[:7]), Y[:7]).item()
-        assert trainer.validate() == pytest.approx({"val_loss": loss, "num_samples": 7, "batch_count": 2}, abs=1e-5)
+        figures = {"val_loss": loss, "val_accuracy": None, "num_samples": 7, "batch_count": 2}
+        assert trainer.validate() == pytest.approx(figures, abs=1e-5)
 
         # A generator cannot be sent anywhere. Each call goes on where the last one stopped.
         trainer.load(untrained)
