@@ -15,6 +15,7 @@ from feedline.train import _actor
 from feedline.train._collectives import Collectives, losing_touch
 from feedline.train._context import current
 from feedline.train._group import WorkerGroup
+from feedline.train._horovod_address import pin_interface
 from feedline.train.backend import Backend, BackendConfig
 
 if TYPE_CHECKING:
@@ -106,6 +107,7 @@ def _prepare(environments: list[dict[str, str]], nics: list[str], timeout_s: int
             f"Horovod has no network interface to use on {_actor.host().address}. Set nics to one of {list(present)}."
         )
     os.environ.update(environments[context.rank], HOROVOD_GLOO_IFACE=interface)
+    pin_interface(interface)
     os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
     os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", str(int(timeout_s)))
     if context.gpu is not None:
