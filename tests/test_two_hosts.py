@@ -24,7 +24,13 @@ from tests.train.processes import wait_until
 
 HEAD, SECOND = "10.77.0.1", "10.77.0.2"
 S3 = {"key": "test-key", "secret": "test-secret-value", "endpoint_url": f"http://{HEAD}:9000"}
-RAY_START = [sys.executable, "-m", "ray.scripts.scripts", "start", "--num-cpus=1", "--object-store-memory=100000000"]
+# Whatever it is told, `ray start` also asks which route leads to a public name server. It gets the answer at once.
+_RAY = """
+import sys, ray.scripts.scripts, ray._private.services
+ray._private.services.node_ip_address_from_perspective = lambda *_: sys.argv[-1]
+ray.scripts.scripts.main()
+"""
+RAY_START = [sys.executable, "-c", _RAY, "start", "--num-cpus=1", "--object-store-memory=100000000"]
 
 
 @pytest.mark.distributed
@@ -55,6 +61,10 @@ def shell(command, host=()):
 
 def make_second_host(home):
     """Returns the prefix that runs a command there. It has its own name, network, home and shared memory."""
+    # As on Debian, a host's own name leads to a loopback address, at which the other cannot reach it.
+    (home / "hosts").write_text("127.0.0.1 localhost\n127.0.1.1 head second\n")
+    (home / "resolv.conf").write_text("nameserver 127.0.0.1\n")
+    shell(f"for file in hosts resolv.conf; do mount --bind {home}/$file /etc/$file; done")
     keeper = subprocess.Popen(["unshare", "--net", "--mount", "--uts", "sleep", "infinity"])
     wait_until(lambda: Path(f"/proc/{keeper.pid}/comm").read_text() == "sleep\n", "the second host exists")
     host = ["nsenter", f"--target={keeper.pid}", "--net", "--mount", "--uts"]
@@ -73,8 +83,8 @@ def start_cluster(home):
 
     second = make_second_host(home)
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(), RAY_worker_niceness="0")
-    subprocess.run([*RAY_START, "--head", f"--node-ip-address={HEAD}", "--include-dashboard=false"], check=True)
-    subprocess.run([*second, *RAY_START, f"--address={HEAD}:6379", f"--node-ip-address={SECOND}"], check=True)
+    subprocess.run([*RAY_START, "--head", "--include-dashboard=false", "--node-ip-address", HEAD], check=True)
+    subprocess.run([*second, *RAY_START, f"--address={HEAD}:6379", "--node-ip-address", SECOND], check=True)
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     ThreadedMotoServer(ip_address=HEAD, port=9000, verbose=False).start()
     Location.of("s3://bucket", S3).fs.call_s3("create_bucket", Bucket="bucket")
@@ -88,7 +98,7 @@ def run_job(backend, name):
         return torch.optim.SGD(model.parameters(), lr=0.05)
 
     data = backend.preprocess("s3://bucket/table.csv", CONFIG)
-    trainer = backend.create_trainer(optimizer_creator=sgd, batch_size=101, max_steps=20)
+    trainer = backend.create_trainer(optimizer_creator=sgd, batch_size=101, max_steps=20, max_retries=0)
     trainer.train(data.train, save_path=f"s3://bucket/{name}/run")
     predictor = backend.create_predictor(trainer.get_model(), data.preprocessor)
     predictor.batch_predict("s3://bucket/table.csv", keep=["id"], output=f"s3://bucket/{name}/predictions")

@@ -1,6 +1,7 @@
 """The driver. It runs the main job for each order on stdin, and tells stdout when the moment to strike has come."""
 
 import contextlib
+import faulthandler
 import json
 import os
 import sys
@@ -14,6 +15,7 @@ import xxhash
 from feedline import RayBackend, _progress, _ray
 from feedline.cache import Cache
 
+HANG_SECONDS = 240
 CONFIG = {
     "input_features": [
         {"name": "x", "type": "number", "preprocessing": {"normalization": "iq"}},
@@ -102,6 +104,7 @@ def main(address):
     clock = Clock(replies)
     with _ray.connect(address):  # Staying connected keeps Ray's workers, and their imports, for the next order.
         while order := sys.stdin.readline():
+            faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
             print(json.dumps(run(clock, address=address, **json.loads(order))), file=replies, flush=True)
 
 

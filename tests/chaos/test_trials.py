@@ -1,6 +1,4 @@
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -18,7 +16,6 @@ def test_the_seeds_cover_every_victim_phase_and_strategy():
 def test_a_killed_worker_node_or_driver_changes_nothing():
     if not sandbox.is_available():
         pytest.skip(sandbox.UNAVAILABLE)
-    command = [sys.executable, "-m", "tests.chaos", "--trials", "3"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    done = sandbox.run([sys.executable, "-m", "tests.chaos.trials", "0", "3"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "3 of 3 trials" in done.stdout

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import random
-import select
 import shutil
 import subprocess
 import sys
@@ -17,14 +16,15 @@ import pandas as pd
 import psutil
 
 from feedline._extras import installed
+from tests.chaos import forks
 from tests.cluster import local_cluster
-from tests.train.processes import is_running, wait_until
+from tests.train.processes import wait_until
 
 VICTIMS = ("worker", "node", "driver")
 PHASES = ("training", "preprocessing", "checkpointing", "prediction")
 STRATEGIES = ("horovod", "ddp") if installed("horovod") else ("ddp",)
 ROWS = 6000
-HANG_SECONDS = 300
+NODE = {"node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20, "worker_path": forks.__file__}
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Trial:
 class Driver:
     def __init__(self, address, log):
         self.log = log
-        command = [sys.executable, "-X", "faulthandler", "-m", "tests.chaos.job", address]
+        command = [sys.executable, forks.__file__, "-m", "tests.chaos.job", address]
         with log.open("wb") as stderr:
             self.process = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr)
 
@@ -55,11 +55,8 @@ class Driver:
         self.process.stdin.write(json.dumps(message).encode() + b"\n")
 
     def receive(self):
-        hung = not select.select([self.process.stdout], [], [], HANG_SECONDS)[0]
-        if hung:
-            self.process.send_signal(6)  # SIGABRT, on which it writes where each thread is
         line = self.process.stdout.readline()
-        assert line, f"the driver {'hung' if hung else 'failed'}:\n{self.log.read_text()[-6000:]}"
+        assert line, f"the driver failed or hung:\n{self.log.read_text()[-6000:]}"
         return json.loads(line)
 
     def kill(self):
@@ -98,33 +95,18 @@ class Arena:
 
     def replace_driver(self):
         self.driver.kill()
-        busy = [process.pid for node in self._nodes() for process in _workers(node, busy=True)]
-        wait_until(lambda: not any(map(is_running, busy)), "the killed driver's workers are gone")
         self.driver = Driver(self.cluster.address, self.driver.log)
 
     def _strike(self, victim, draw):
-        node, process = draw.choice(self._targets())
-        if victim == "worker":
-            _kill([process])
-            self.driver.send("struck")
-            return
-        _kill([_raylet(node), *_raylet(node).children(recursive=True)])
+        """A node has one CPU, so one of its workers is at work. Its idle ones die too."""
+        nodes = sorted(self.cluster.worker_nodes, key=lambda node: _raylet(node).pid)
+        wait_until(lambda: any(map(_workers, nodes)), "there is a worker")
+        node = draw.choice([node for node in nodes if _workers(node)] or nodes)
+        _kill(_workers(node) if victim == "worker" else [_raylet(node), *_raylet(node).children(recursive=True)])
         self.driver.send("struck")
-        self.cluster.remove_node(node, allow_graceful=False)
-        self.cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", wait=False)
-
-    def _targets(self):
-        """Workers with their nodes: those that are running something, unless none does for a second."""
-        patience = time.monotonic() + 1
-        while True:
-            busy = time.monotonic() < patience
-            if found := [(node, process) for node in self._nodes() for process in _workers(node, busy=busy)]:
-                return found
-            assert time.monotonic() < patience + HANG_SECONDS, "no worker ever started"
-            time.sleep(0.005)
-
-    def _nodes(self):
-        return sorted(self.cluster.worker_nodes, key=lambda node: _raylet(node).pid)
+        if victim == "node":
+            self.cluster.remove_node(node, allow_graceful=False)
+            self.cluster.add_node(num_cpus=1, wait=False, **NODE)
 
     def _order(self, strategy, name, cache_format, output):
         shutil.rmtree(self.home / name, ignore_errors=True)
@@ -144,13 +126,11 @@ def _raylet(node):
     return psutil.Process(node.all_processes["raylet"][0].process.pid)
 
 
-def _workers(node, *, busy):
+def _workers(node):
     found = []
     for process in _raylet(node).children():
-        with contextlib.suppress(psutil.Error, IndexError):
-            title = process.cmdline()[0]
-            if title.startswith("ray::") and "Agent" not in title and not (busy and title.startswith("ray::IDLE")):
-                found.append(process)
+        with contextlib.suppress(psutil.Error):
+            found += [process] if forks.__file__ in process.cmdline() else []
     return found
 
 
@@ -166,7 +146,10 @@ def main(first, count):
     os.environ.update(RAY_health_check_initial_delay_ms="0", RAY_health_check_period_ms="400")
     os.environ.update(RAY_worker_niceness="0")  # On a busy machine, workers that always give way look frozen.
     failed = []
-    with local_cluster([0, 1, 1], object_store_memory=100 << 20) as cluster:
+    forks.start_server()
+    with local_cluster([]) as cluster:
+        for cpus in (0, 1, 1):
+            cluster.add_node(num_cpus=cpus, include_dashboard=False, **NODE)
         arena = Arena(cluster, Path.home())
         for trial in map(Trial.of, range(first, first + count)):
             began = time.monotonic()
