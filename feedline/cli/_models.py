@@ -42,7 +42,7 @@ def train(
     """Prepare the data, train the default network, test it, and write a report."""
     from feedline import _progress, models
     from feedline._storage import Location
-    from feedline.cli._report._writing import Stopwatch, save_figures, write_page
+    from feedline.cli._report._writing import Stopwatch, describe, finish
 
     with working(), _progress.listening(stopwatch := Stopwatch()):
         config = task.load(reading, running)
@@ -57,11 +57,10 @@ def train(
                 callbacks=[_logger(name) for name in log or ()],
             )
             prepared = backend.preprocess(data, config, **seeded(seed))
+            figures = describe(data, prepared, backend)
             history = trainer.train(prepared.train, prepared.validation, prepared.test, save_path=out, resume=resume)
             baseline = models.baseline_scores(prepared.test) if len(prepared.test) else {}
-            folder = Location.of(out, backend._storage_options)
-            save_figures(folder, data, prepared, backend, baseline, stopwatch)
-        page = write_page(folder)
+            page = finish(Location.of(out, backend._storage_options), figures, baseline, stopwatch)
     test = trainer.test_metrics or {}
     if as_json:
         facts = {"test": test, "baseline": baseline, "resumed_from_step": trainer.resumed_from_step}

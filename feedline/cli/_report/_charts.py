@@ -37,8 +37,10 @@ class Scale:
     def around(cls, values: Sequence[float], title: str, **options: Any) -> Self:
         """From the round number below these values to the one above."""
         step = _round_step((max(values) - min(values)) or abs(values[0]) or 1)
-        low = math.floor(min(values) / step) * step
-        return cls(low, max(math.ceil(max(values) / step) * step, low + step), title, **options)
+        low, high = math.floor(min(values) / step) * step, math.ceil(max(values) / step) * step
+        if low == high:  # room towards zero, which a share of 100% has too
+            low, high = (low - step, high) if low > 0 else (low, high + step)
+        return cls(low, high, title, **options)
 
     def ticks(self) -> list[float]:
         step = max(_round_step(self.high - self.low), self.whole)
@@ -129,7 +131,10 @@ def residuals(edges: Sequence[float], counts: Sequence[int]) -> Html:
 def confusion(labels: Sequence[str], counts: Sequence[Sequence[int]]) -> Html:
     """Each cell is shaded by its share of its row. Many classes are numbered, so that the columns stay narrow."""
     numbered = len(labels) > 3 or max(map(len, labels)) > 14
-    names = [[tag("b", index), " ", label] if numbered else label for index, label in enumerate(labels, 1)]
+    names = [
+        tag("div", [tag("b", index), " "] if numbered else None, label, title=label)
+        for index, label in enumerate(labels, 1)
+    ]
     rows = [
         [name, *(_shaded(count, sum(row), right=column == index) for column, count in enumerate(row))]
         for index, (name, row) in enumerate(zip(names, counts, strict=True))

@@ -51,7 +51,7 @@ def _card(run: Run, feature: Feature, column: Column, flags: Sequence[str], anch
     ]
     return tag(
         "article",
-        tag("header", tag("h3", feature.name), pills),
+        tag("header", tag("h3", feature.name, title=feature.name), pills),
         tag("p", "; ".join(filter(None, _described(feature, column)))),
         _charts.distribution(column.distribution) if column.distribution else None,
         tag(

@@ -2,6 +2,7 @@
 
 import re
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -10,11 +11,12 @@ from feedline._progress import Stage
 from feedline._storage import Location
 from feedline.backends import Backend
 from feedline.cli._report._figures import Figures, Reading
+from feedline.cli._report._findings import LEAK, findings
 from feedline.cli._report._page import render
 from feedline.cli._report._run import Run
 from feedline.cli._report._survey import survey
 from feedline.engine._frames import open_source
-from feedline.errors import CacheError
+from feedline.errors import CacheError, FeedlineWarning
 from feedline.loader import PreparedData
 from feedline.sources import SourceOptions
 from feedline.train._run import RECORD, read_record
@@ -38,14 +40,8 @@ class Stopwatch:
         return self._stages | {"Start-up, testing and saving": max(rest, 0)}
 
 
-def save_figures(
-    run: Location,
-    data: str,
-    prepared: PreparedData,
-    backend: Backend,
-    baseline: Mapping[str, Any],
-    stopwatch: Stopwatch,
-) -> None:
+def describe(data: str, prepared: PreparedData, backend: Backend) -> Figures:
+    """The figures of the data. Take them before training: the source may be gone by its end."""
     config, engine = prepared.config, backend.df_engine
     source = open_source(data, engine, config.source, backend._storage_options)
     # An option that changes nothing is not worth a line.
@@ -60,15 +56,19 @@ def save_figures(
         dropped=dict(prepared.dropped),
         split=config.preprocessing.split,
     )
-    figures = Figures(
-        columns=survey(prepared, engine),
-        reading=reading,
-        digest=prepared.digest,
-        from_cache=prepared.from_cache,
-        baseline=dict(baseline),
-        seconds=stopwatch.seconds(),
-    )
+    columns = survey(prepared, engine)
+    return Figures(columns=columns, reading=reading, digest=prepared.digest, from_cache=prepared.from_cache)
+
+
+def finish(run: Location, figures: Figures, baseline: Mapping[str, Any], stopwatch: Stopwatch) -> Location:
+    """Store the figures in a run that has just been trained, and write its page."""
+    figures = figures.model_copy(update={"baseline": dict(baseline), "seconds": stopwatch.seconds()})
     figures.write(run, read_record(run)["checksum"])
+    # The metrics that are about to be printed would mislead without this.
+    for finding in findings(Run.read(run)):
+        if finding.kind == LEAK:
+            warnings.warn(finding.text, FeedlineWarning, stacklevel=2)
+    return write_page(run)
 
 
 def write_page(run: Location, page: Location | None = None) -> Location:

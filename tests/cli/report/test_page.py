@@ -77,7 +77,7 @@ def test_a_run_from_python_has_a_page_without_an_earlier_runs_figures(run, local
     assert ["train", "210", "70.0%"] in rows(document)
 
 
-def test_each_kind_of_trouble_is_named_and_nothing_else(tmp_path):
+def test_each_kind_of_trouble_is_named_and_nothing_else(tmp_path, capsys):
     random = np.random.default_rng(0)
     day = np.arange(1_000)
     frame = pd.DataFrame({"cost": random.normal(50, 9, 1_000), "part": np.digitize(day, [700, 800])}).assign(
@@ -107,6 +107,7 @@ def test_each_kind_of_trouble_is_named_and_nothing_else(tmp_path):
         "Mostly missing": ["sparse"],
     }
     assert found["Unknown categories"][0].endswith("5.0% of the test rows.")
+    assert f"Warning: {found['Gives away the target'][0]}" in capsys.readouterr().err
     assert "Residuals" in document.xpath("//svg/@aria-label")
     links = document.get_element_by_id("warnings").xpath(".//a")
     assert all(texts(document.get_element_by_id(a.get("href")[1:]), ".//h3")[0] in a.text for a in links)
