@@ -6,6 +6,7 @@ import torch
 
 from feedline import train
 from feedline.errors import ClusterError, ConfigError
+from tests.cluster import run_script
 from tests.train.own_loop import ROWS, descend, from_shard, single_process_weights
 
 pytestmark = pytest.mark.distributed
@@ -109,3 +110,27 @@ def test_trials_run_under_ray_tune(ray_session, tmp_path):
     assert (best.config["scale"], best.metrics["workers"]) == (2, 2)
     assert best.metrics_dataframe["score"].tolist() == [0, 330, 660]
     assert train.Trainer.load_checkpoint_from_path(best.checkpoint.path)["epoch"] == 2
+
+
+def test_two_nodes_share_files_and_give_up_after_max_retries(tmp_path):
+    ROWS.to_csv(tmp_path / "rows.csv", index=False)
+    source = """
+        import os
+        import pytest
+        from feedline import train
+        from tests.cluster import local_cluster
+
+        def train_func():
+            train.save_checkpoint(epoch=1)
+            return train.local_rank(), sum(row["y"] for row in train.get_dataset_shard().iter_rows())
+
+        with local_cluster([1, 1]) as cluster:
+            os.environ["RAY_ADDRESS"] = cluster.address
+            with train.Trainer(train.BackendConfig(), 2, logdir="memory://logs", max_retries=0) as trainer:
+                print(*(value for result in trainer.run(train_func, dataset="rows.csv") for value in result))
+                assert trainer.load_checkpoint_from_path(trainer.latest_checkpoint_dir)["epoch"] == 1
+                with pytest.raises(train.WorkersLostError, match="max_retries"):
+                    trainer.run(lambda: os._exit(1))
+    """
+    printed = run_script(tmp_path, source).stdout.splitlines()[0]
+    assert list(map(float, printed.split())) == pytest.approx([0, ROWS.y[::2].sum(), 0, ROWS.y[1::2].sum()])

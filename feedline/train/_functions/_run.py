@@ -39,6 +39,7 @@ def bound(train_func: Callable[..., Any], config: Any) -> Callable[[], Any]:
 @contextlib.contextmanager
 def sharing(dataset: Any, before_tasks: Callable[[], None] | None = None) -> Iterator[dict[str | None, SharedTable]]:
     """A run's `dataset` argument, as the tables that `get_dataset_shard` looks up."""
+    default: str | None
     if isinstance(dataset, PreparedData):
         named, default = {part.name: part for part in (dataset.train, dataset.validation, dataset.test)}, "train"
     elif isinstance(dataset, Mapping):

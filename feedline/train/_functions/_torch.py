@@ -38,6 +38,7 @@ def sharded(loader: Any, rank: int, world_size: int) -> Any:
     if isinstance(getattr(loader.batch_sampler, "sampler", loader.sampler), data.DistributedSampler | _Dealt):
         return loader
     sampler: Any
+    batches: Any
     if own_batches:
         sampler = batches = _Dealt(loader.batch_sampler, rank, world_size)
     else:

@@ -156,24 +156,24 @@ class Trainer:
 
     @property
     def latest_run_dir(self) -> Path | str | None:
-        return self._run_folder and _shown(self._run_folder)
+        return _shown(self._run_folder) if self._run_folder else None
 
     @property
     def latest_checkpoint_dir(self) -> Path | str | None:
-        return self._run_folder and _shown(self._run_folder / "checkpoints")
+        return _shown(self._run_folder / "checkpoints") if self._run_folder else None
 
     @property
     def best_checkpoint_path(self) -> Path | str | None:
-        return self._keeper.best_location and _shown(self._keeper.best_location)
+        return _shown(self._keeper.best_location) if self._keeper.best_location else None
 
     @property
     def latest_checkpoint(self) -> dict[str, Any] | None:
         """Of the latest run, whether or not it was kept on disk."""
-        return self._keeper.latest and self._keeper.latest.state(allow_pickle=True)
+        return self._keeper.latest.state(allow_pickle=True) if self._keeper.latest else None
 
     @property
     def best_checkpoint(self) -> dict[str, Any] | None:
-        return self._keeper.best and self._keeper.best.state(allow_pickle=True)
+        return self._keeper.best.state(allow_pickle=True) if self._keeper.best else None
 
     @staticmethod
     def load_checkpoint_from_path(

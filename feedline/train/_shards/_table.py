@@ -171,7 +171,7 @@ class StagedTable(SharedTable):
 
     def _from_each_piece(self, row_ids: np.ndarray) -> Iterator[pa.Table]:
         cuts = np.searchsorted(row_ids, self._edges)
-        for index in np.flatnonzero(np.diff(cuts)):
+        for index in np.flatnonzero(np.diff(cuts)).tolist():
             taken = self._pieces[index].table().take(row_ids[cuts[index] : cuts[index + 1]] - self._edges[index])
             columns = [_cast(taken[field.name].combine_chunks(), field.type) for field in self.schema]
             yield pa.table(columns, schema=self.schema)

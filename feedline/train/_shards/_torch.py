@@ -1,6 +1,5 @@
 """A shard's rows as torch tensors."""
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -20,8 +19,8 @@ class ShardBatches(torch.utils.data.IterableDataset):
         return self._count
 
     def __iter__(self) -> Iterator[Any]:
-        if worker := torch.utils.data.get_worker_info():  # A DataLoader asks its workers in turn.
-            return itertools.islice(self._batches(), worker.id, None, worker.num_workers)
+        if torch.utils.data.get_worker_info():  # Its processes have no line to Ray, and would each give every row.
+            raise ConfigError("A shard makes its own batches. Iterate over it directly, or with num_workers=0.")
         return self._batches()
 
 

@@ -30,7 +30,7 @@ def plain(value: Any, *, finite: bool = False) -> Any:
 
 def flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested dicts as one, with `/` between the keys."""
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in values.items():
         found |= flat(value, f"{prefix}{key}/") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return found
@@ -48,10 +48,10 @@ def measurements(result: Mapping[str, Any]) -> dict[str, Any]:
 def checked_ranks(argument: str, ranks: int | Sequence[int] | None) -> list[int] | None:
     if ranks is None:
         return None
-    given = list(ranks) if isinstance(ranks, list | tuple | range) else [ranks]
+    given: list[Any] = list(ranks) if isinstance(ranks, list | tuple | range) else [ranks]
     if not given or not all(isinstance(rank, Integral) and int(rank) >= 0 for rank in given):
         raise ConfigError(f"{argument} must name workers by their ranks, which count from 0, not {ranks!r}.")
-    return given  # type: ignore[return-value]
+    return given
 
 
 def one_rank(rank: int) -> list[int] | None:
