@@ -124,7 +124,7 @@ class Backend:
             name, lazy = feature.name, feature.lazy
         else:
             entry = feature if isinstance(feature, Mapping) else feature.model_dump()
-            name, lazy = entry.get("name"), not (entry.get("preprocessing") or {}).get("in_memory", True)
+            name, lazy = str(entry.get("name")), not (entry.get("preprocessing") or {}).get("in_memory", True)
         if lazy and not self.supports_lazy_load:
             raise ConfigError(
                 f"{type(self).__name__} cannot load the feature {name!r} lazily, at training time. "

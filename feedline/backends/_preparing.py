@@ -55,7 +55,7 @@ def prepare(
         with cache._scratch() as scratch:
             fitted = fit_sources(sources, resolved, engine, scratch, seed, storage_options)
             features = fitted.preprocessor.features
-            files, census = write_parts(engine, fitted.staged, features, attempt, cache._file_format)
+            files, census = write_parts(fitted.staged, features, attempt, cache._file_format)
         manifest = Manifest(
             attempt=attempt.name,
             cache_format=cache.cache_format,

@@ -10,7 +10,6 @@ from feedline._storage import Location
 from feedline.cache._formats import CacheFormat
 from feedline.cache._layout import Layout, Tensors
 from feedline.cache._manifest import StoredFile
-from feedline.engine import DataFrameEngine
 from feedline.engine._rows import cut
 from feedline.engine._shared import Shared
 from feedline.preprocessing import Feature
@@ -21,10 +20,11 @@ from feedline.split._shares import PART_NAMES
 
 
 def write_parts(
-    engine: DataFrameEngine, staged: Staged, features: Sequence[Feature], folder: Location, file_format: CacheFormat
+    staged: Staged, features: Sequence[Feature], folder: Location, file_format: CacheFormat
 ) -> tuple[dict[str, list[StoredFile]], dict[str, Census]]:
     """Encode every row that is in play, and return each part's files in order, and its census."""
     rows = staged.blocks.rows
+    engine = rows.engine
     layout = Layout.of(features)
     ranges = cut(0, len(rows), layout.task_rows(len(rows), engine.parallelism))
     task = partial(_write_range, engine.share(features), layout, folder, file_format)

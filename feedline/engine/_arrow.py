@@ -36,6 +36,18 @@ def to_pandas(table: pa.Table, first_row: int = 0, *, nullable: Collection[str] 
     return frame
 
 
+def from_ray_block(table: pa.Table) -> pa.Table:
+    """Ray Data pickles the values of a column that it could not convert, such as strings beside NaN.
+
+    Only for a Dataset's blocks: Ray refuses such columns in files, where unpickling could run a stranger's code.
+    """
+    for position, field in enumerate(table.schema):
+        if getattr(field.type, "extension_name", None) == "ray.data.arrow_pickled_object":
+            values = pd.Series(table.column(position).to_pylist(), dtype=object)
+            table = table.set_column(position, field.name, _column(values))
+    return table
+
+
 def _column(series: pd.Series) -> pa.Array | pa.ChunkedArray:
     try:
         return pa.array(series, from_pandas=True)

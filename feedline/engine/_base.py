@@ -17,8 +17,7 @@ from feedline._options import Options
 from feedline._registry import Registry
 from feedline.engine._parquet import read_parquet, write_parquet
 from feedline.engine._ray_tasks import RayTasks
-from feedline.engine._shared import Shared, shipped
-from feedline.engine._tasks import Handle, T, TaskRunner, local_cpus
+from feedline.engine._tasks import Handle, TaskRunner, local_cpus
 from feedline.errors import ConfigError
 
 ENGINES: Registry[DataFrameEngine] = Registry("engine", "feedline.engines")
@@ -36,8 +35,6 @@ class DataFrameEngine(TaskRunner):
     """Runs the pipeline's tasks, and holds frames as ordered pandas partitions. Making one starts nothing."""
 
     partitioned: ClassVar[bool] = True
-    in_process: bool = False
-    """Whether tasks run in the calling process."""
     storage_options: Mapping[str, Any] | None = None
     """For the URLs that `to_parquet` and `read_predictions` are given. A backend sets its own here."""
 
@@ -64,10 +61,6 @@ class DataFrameEngine(TaskRunner):
     def cpus(self) -> int:
         """How many tasks can run at once."""
         return local_cpus()
-
-    def share(self, value: T) -> Shared[T]:
-        """A large value for many tasks, such as a model. Each worker unpacks it once."""
-        return Shared(value) if self.in_process else shipped(value)
 
     @property
     @abstractmethod

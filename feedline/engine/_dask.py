@@ -11,7 +11,7 @@ import pandas as pd
 from feedline import _ray
 from feedline._extras import require
 from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
-from feedline.engine._schedulers import Cluster, OnRay, Scheduler, Threads, delayed
+from feedline.engine._schedulers import Cluster, OnRay, Scheduler, Threads, delayed, fetch
 from feedline.engine._tasks import Handle
 
 # Otherwise Dask turns every column of objects, lists and bytes included, into text.
@@ -103,6 +103,7 @@ class DaskEngine(DataFrameEngine):
         # A function that gets no rows often cannot give the right columns, so empty partitions follow the others.
         meta = next((empty for rows, empty in outlines if rows), outlines[0][1])
         handles = [h if rows else self.submit(meta.copy) for h, (rows, _) in zip(handles, outlines, strict=True)]
+        handles = [self.submit(fetch, handle) for handle in handles] if self.use_ray else handles
         with require("dask", "dask").config.set(_OBJECTS_STAY):
             return self.df_lib.from_delayed(handles, meta=meta, divisions=divisions, verify_meta=False)
 

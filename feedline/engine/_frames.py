@@ -18,7 +18,7 @@ import xxhash
 from feedline._extras import require
 from feedline._hashing import json_digest
 from feedline._messages import listed
-from feedline.engine._arrow import to_arrow
+from feedline.engine._arrow import from_ray_block, to_arrow
 from feedline.engine._base import DataFrameEngine, in_order
 from feedline.engine._dask import DaskEngine
 from feedline.engine._modin import ModinEngine
@@ -223,8 +223,10 @@ def _top(rows: int, columns: list[str], partition: pd.DataFrame | pa.Table) -> p
 
 
 def _as_table(partition: pd.DataFrame | pa.Table, columns: list[str]) -> pa.Table:
-    # An empty partition may have lost its columns.
-    return to_arrow(partition, columns) if len(partition) else pa.table(dict.fromkeys(columns, pa.nulls(0)))
+    if not len(partition):  # it may have lost its columns
+        return pa.table(dict.fromkeys(columns, pa.nulls(0)))
+    table = to_arrow(partition, columns)
+    return from_ray_block(table) if isinstance(partition, pa.Table) else table
 
 
 class _OnSpark(_Frame):

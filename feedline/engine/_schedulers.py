@@ -158,8 +158,8 @@ class OnRay:
         return [result if isinstance(result, ray.ObjectRef) else ray.put(result) for result in results]
 
     def handles(self, objects: Sequence[Any]) -> list[Handle]:
-        """Tasks that give these Ray objects, whichever scheduler the user runs them on."""
-        return [delayed(_fetch, reference) for reference in objects]
+        """As data in the graph, so that Ray starts a task only when its inputs are ready."""
+        return [_data(reference) for reference in objects]
 
     def gather(self, handles: Sequence[Handle], on_done: OnDone) -> list[Any]:
         return self._tasks.gather(self.objects(handles), on_done)
@@ -171,7 +171,12 @@ class OnRay:
         pass
 
 
-def _fetch(value: Any) -> Any:
+def _data(reference: Any) -> Handle:
+    return require("dask", "dask").delayed(reference, name=f"feedline-{reference.hex()}", traverse=False)
+
+
+def fetch(value: Any) -> Any:
+    """A Ray object's value. With this in its graph, a frame also computes on a scheduler that knows no Ray."""
     ray = require("ray", "ray")
     return ray.get(value) if isinstance(value, ray.ObjectRef) else value
 

@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from feedline import _progress
+from feedline.engine._shared import Shared, shipped
 
 T = TypeVar("T")
 Handle = Any
@@ -22,6 +23,9 @@ def local_cpus() -> int:
 
 class TaskRunner(ABC):
     """Runs functions on workers. A task may run more than once, so it must be safe to repeat."""
+
+    in_process: bool = False
+    """Whether tasks run in the calling process."""
 
     @property
     @abstractmethod
@@ -42,6 +46,10 @@ class TaskRunner(ABC):
     def keep(self, handles: Sequence[Handle]) -> list[Handle]:
         """Handles to the same results that can be used again without running the tasks again."""
         return list(handles)
+
+    def share(self, value: T) -> Shared[T]:
+        """A large value for many tasks, such as a model. Each worker unpacks it once."""
+        return Shared(value) if self.in_process else shipped(value)
 
     def map(self, fn: Callable[[Any], T], items: Sequence[Any], *, stage: str | None = None) -> list[T]:
         """`fn` of each item, in order. `stage` names the work in progress reports."""
