@@ -1,4 +1,4 @@
-"""Arrow's `take` and `drop_null`, by way of NumPy where there are nulls: Arrow then goes bit by bit, at half the speed."""
+"""`take` and `drop_null` by way of NumPy, because over nulls Arrow goes bit by bit, at half the speed."""
 
 import numpy as np
 import pyarrow as pa

@@ -151,7 +151,7 @@ class Moments(Summary):
             return 0.0
         size = Fraction(2) ** (math.frexp(max(-self.extent.min, self.extent.max))[1] - 1)
         variance = (self.squares - self.total**2 / self.count) / (self.count - 1)
-        return math.sqrt(max(variance / size**2, 0)) * float(size)
+        return math.sqrt(max(float(variance / size**2), 0)) * float(size)
 
 
 @dataclass(frozen=True)

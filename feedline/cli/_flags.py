@@ -25,14 +25,16 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON objec
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer each field of a dataclass argument as a flag, and call the command with the dataclass."""
     parameters = inspect.signature(command).parameters
-    groups = {name: each.annotation for name, each in parameters.items() if dataclasses.is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in parameters.items() if dataclasses.is_dataclass(each.annotation)
+    }
     flags = [each for name, each in parameters.items() if name not in groups]
     flags += [each for group in groups.values() for each in inspect.signature(group).parameters.values()]
 
     @functools.wraps(command)
     def call(**given: Any) -> None:
         built = {
-            name: group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})  # type: ignore[operator]
+            name: group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
             for name, group in groups.items()
         }
         command(**given, **built)
@@ -99,7 +101,7 @@ class Running:
         """The backend of a config's `backend` section, with these flags and Ray's `trainer` settings on top."""
         from feedline.backends import create_backend
 
-        settings = {"type": section} if isinstance(section, str) else dict(section or {})
+        settings: dict[str, Any] = {"type": section} if isinstance(section, str) else dict(section or {})
         trainer = {name: value for name, value in trainer.items() if value is not None}
         kind = self.backend or settings.get("type") or self._implied_backend(bool(trainer))
         if kind != settings.pop("type", kind):  # the section's other backend keeps only what all of them take

@@ -27,9 +27,9 @@ class FeatureConfig(Options):
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
 
     name: str
-    type: str | None = pydantic.Field(None, description="Inferred from the column if left out.")
-    column: str | None = pydantic.Field(None, description="The source's column, if it is not `name`.")
-    preprocessing: dict[str, Any] = pydantic.Field({}, description="The options of this feature's type.")
+    type: str | None = pydantic.Field(default=None, description="Inferred from the column if left out.")
+    column: str | None = pydantic.Field(default=None, description="The source's column, if it is not `name`.")
+    preprocessing: dict[str, Any] = pydantic.Field(default={}, description="The options of this feature's type.")
 
     @property
     def source_column(self) -> str:
@@ -41,11 +41,17 @@ class TypeDefaults(Options):
 
 
 class PreprocessingConfig(Options):
-    split: dict[str, Any] = pydantic.Field({"type": "random"}, description="A splitter's `type`, and its options.")
-    sample_ratio: float = pydantic.Field(1.0, gt=0, le=1, description="The share of the rows to use.")
-    sample_size: pydantic.PositiveInt | None = pydantic.Field(None, description="How many rows to use.")
-    oversample_minority: float | None = pydantic.Field(None, gt=0, le=1, description="Rare / common, by repeating.")
-    undersample_majority: float | None = pydantic.Field(None, gt=0, le=1, description="Rare / common, by leaving out.")
+    split: dict[str, Any] = pydantic.Field(
+        default={"type": "random"}, description="A splitter's `type`, and its options."
+    )
+    sample_ratio: float = pydantic.Field(default=1.0, gt=0, le=1, description="The share of the rows to use.")
+    sample_size: pydantic.PositiveInt | None = pydantic.Field(default=None, description="How many rows to use.")
+    oversample_minority: float | None = pydantic.Field(
+        default=None, gt=0, le=1, description="Rare / common, by repeating."
+    )
+    undersample_majority: float | None = pydantic.Field(
+        default=None, gt=0, le=1, description="Rare / common, by leaving out."
+    )
 
     @pydantic.model_validator(mode="after")
     def _one_of_each(self) -> Self:
@@ -62,13 +68,17 @@ class PreprocessingConfig(Options):
 class Config(Options):
     """A checked config. Make one with `Config.load`, or with `feedline.infer_config`."""
 
-    input_features: list[FeatureConfig] | None = pydantic.Field(None, description="Every other column if left out.")
+    input_features: list[FeatureConfig] | None = pydantic.Field(
+        default=None, description="Every other column if left out."
+    )
     output_features: list[FeatureConfig] = []  # noqa: RUF012
     preprocessing: PreprocessingConfig = PreprocessingConfig()
-    defaults: dict[str, TypeDefaults] = pydantic.Field({}, description="Options for every feature of a type.")
+    defaults: dict[str, TypeDefaults] = pydantic.Field(default={}, description="Options for every feature of a type.")
     source: SourceOptions = SourceOptions()
-    trainer: dict[str, Any] = pydantic.Field({}, description="Any `create_trainer` argument that is plain data.")
-    backend: dict[str, Any] | str | None = pydantic.Field(None, description="What `initialize_backend` takes.")
+    trainer: dict[str, Any] = pydantic.Field(
+        default={}, description="Any `create_trainer` argument that is plain data."
+    )
+    backend: dict[str, Any] | str | None = pydantic.Field(default=None, description="What `initialize_backend` takes.")
 
     @classmethod
     def load(cls, config: Config | Mapping[str, Any] | str | os.PathLike[str], storage_options: Any = None) -> Config:

@@ -213,7 +213,7 @@ class _Inference:
         if kind == "category":
             return True
         if not matches(text, r"-?\d{1,18}").all():
-            return named and matches(text, r"\d+").all()
+            return named and bool(matches(text, r"\d+").all())
         numbers = text.cast(pa.int64()).to_numpy()
         return named or (numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all()))
 

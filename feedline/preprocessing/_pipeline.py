@@ -19,7 +19,7 @@ from feedline.preprocessing._parser import Parser
 from feedline.preprocessing._preprocessor import Preprocessor
 from feedline.preprocessing._staging import Staged, stage
 from feedline.preprocessing.features import Feature
-from feedline.sources import Source, SourceOptions
+from feedline.sources import Source
 from feedline.sources._values import is_text
 from feedline.split import Splitter
 from feedline.split._blocks import Block, Blocks
@@ -71,7 +71,7 @@ def fit_sources(
     options = config.source
     if first.options.header is False and not options.names:
         # A later file may lack the target, and its columns must not then be numbered afresh.
-        options = SourceOptions(**options.model_dump(exclude_unset=True) | {"names": first.columns})
+        options = options.model_copy(update={"names": first.columns})
     preprocessor = Preprocessor(inputs, outputs, options, spellings, label_types, storage_options)
     return Fitted(preprocessor, replace(staged, blocks=blocks))
 

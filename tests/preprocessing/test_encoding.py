@@ -85,6 +85,12 @@ def test_categories_keep_their_spelling(local, tmp_path):
     assert tensor(data, "code").tolist() == [2, 1, 3, 1, 4, 5, 0]
 
 
+def test_what_cannot_be_seen_makes_no_new_category(encode):
+    assert encode("category", ["Paris", " Paris ", "Orl\u00e9ans", "Orle\u0301ans", " ", "PARIS"]) == [2, 2, 1, 1, 0, 3]
+    assert encode.metadata["idx2str"] == ["<UNK>", "Orl\u00e9ans", "Paris", "PARIS"]
+    assert [encode.preprocessor.transform_record({"x": x})["x"] for x in ("Paris\t", "Orle\u0301ans")] == [2, 1]
+
+
 @pytest.mark.parametrize("partitions", [1, 10])
 def test_the_cut_goes_by_total_count_and_then_by_value(make_backend, partitions):
     # "spread" is the rarest value in each tenth of the table, and the commonest overall.

@@ -37,9 +37,9 @@ def meanings(labels: Iterable[str]) -> set[bool | str]:
 
 
 class BinaryOptions(FeatureOptions):
-    missing_value_strategy: Literal[  # type: ignore[assignment]
+    missing_value_strategy: Literal[
         "fill_with_false", "fill_with_true", "fill_with_const", "fill_with_mode", "ffill", "bfill", "drop_row"
-    ] = "fill_with_false"
+    ] = "fill_with_false"  # type: ignore[assignment]
     fill_value: bool = False
     fallback_true_label: str | int | None = None
 

@@ -19,9 +19,9 @@ _WHOLE_NUMBER = r"^(-?(?:0|[1-9]\d*))(?:\.0+)?$"
 
 
 class CategoryOptions(FeatureOptions):
-    missing_value_strategy: Literal[  # type: ignore[assignment]
-        "fill_with_const", "fill_with_mode", "ffill", "bfill", "drop_row"
-    ] = "fill_with_const"
+    missing_value_strategy: Literal["fill_with_const", "fill_with_mode", "ffill", "bfill", "drop_row"] = (
+        "fill_with_const"  # type: ignore[assignment]
+    )
     fill_value: str | int | float | bool = UNKNOWN
     lowercase: bool = False
     most_common: pydantic.PositiveInt = 10_000
@@ -81,7 +81,7 @@ class CategoryFeature(Feature):
         if not (self.options.hash_buckets or self.options.lowercase or self._of_whole_numbers):
             if value is None or value == "" or value != value:
                 return np.int64(self._fill)
-            if type(value) in (str, int):
+            if type(value) is int or (type(value) is str and value.isascii() and value == value.strip()):
                 return np.int64(self._index.get(str(value), 0))
         return super().encode_value(value, spelling)
 

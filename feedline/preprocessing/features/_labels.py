@@ -14,8 +14,16 @@ _ZERO_FRACTION = re.compile(r"(?<=\d)\.0+$")
 
 
 def parse_labels(column: pa.Array) -> pa.DictionaryArray:
+    """Labels as they are spelled, less what no reader can see: outer spaces, and how an accent was typed."""
     text = as_text(column)
-    return (text if pa.types.is_dictionary(text.type) else text.dictionary_encode()).cast(_LABELS)
+    labels = text if pa.types.is_dictionary(text.type) else text.dictionary_encode()
+    words = pc.utf8_trim_whitespace(labels.dictionary)
+    if pc.all(pc.string_is_ascii(words)).as_py() is False:
+        words = pc.utf8_normalize(words, "NFC")
+    if not words.equals(labels.dictionary):
+        distinct = as_text(words).dictionary_encode()
+        labels = pa.DictionaryArray.from_arrays(distinct.indices.take(labels.indices), distinct.dictionary)
+    return labels.cast(_LABELS)
 
 
 def look_up(labels: pa.DictionaryArray, codes_of: Callable[[pa.Array], np.ndarray], missing: int) -> np.ndarray:

@@ -17,9 +17,9 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 class NumberOptions(FeatureOptions):
-    missing_value_strategy: Literal[  # type: ignore[assignment]
+    missing_value_strategy: Literal[
         "fill_with_const", "fill_with_mean", "fill_with_mode", "ffill", "bfill", "drop_row"
-    ] = "fill_with_const"
+    ] = "fill_with_const"  # type: ignore[assignment]
     fill_value: pydantic.FiniteFloat = 0.0
     normalization: Literal["zscore", "minmax", "log1p", "iq", "none"] | None = "zscore"
     outlier_strategy: Literal["fill_with_const", "fill_with_mean", "fill_with_mode", "clip"] | None = None
