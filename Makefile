@@ -30,7 +30,7 @@ format: .venv/dev.done  ## Apply the formatter and the linter's fixes
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
 
-bench: .venv/horovod.done  ## Time Feedline beside its peers; BENCH_ARGS=--help lists the choices
+bench: .venv/horovod.done .venv/bench.done  ## Time Feedline beside its peers; BENCH_ARGS=--help lists the choices
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 chaos: .venv/horovod.done  ## Kill workers, nodes and drivers at random, 100 times
@@ -42,7 +42,7 @@ clean:  ## Remove the environment, and what the targets wrote
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/demo.done .venv/dev.done: .venv/%.done: pyproject.toml constraints.txt | $(BIN)/python
+.venv/demo.done .venv/dev.done .venv/bench.done: .venv/%.done: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable ".[$*]"
 	touch $@
 

@@ -1,21 +1,13 @@
-"""Rows per second for TFRecord files of 20 encoded columns: ours, TensorFlow's parser, and the `tfrecord` package.
-
-Run it as `python -m benchmarks.tfrecord`. That package cannot be imported beside TensorFlow, so a harness calls
-`package_writes` and `tensorflow_reads` in different processes.
-"""
+"""TFRecord files of 20 encoded columns: ours, TensorFlow's parser, and the `tfrecord` package, each in rows a second."""
 
 import functools
 import itertools
-import multiprocessing
-import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from feedline._extras import installed
 from feedline._storage import Location
 from feedline.cache._layout import Layout, Tensors
 from feedline.cache._tfrecord import TFRecordFormat
@@ -101,16 +93,6 @@ def _rate(rows: int, work: Callable[[], object]) -> float:
     return rows / min(seconds)
 
 
-def main() -> None:
-    peers = {"tfrecord": package_writes, "tensorflow": tensorflow_reads}
-    timings = [feedline_writes, feedline_reads, feedline_reads_a_source]
-    for timing in timings + [timing for module, timing in peers.items() if installed(module)]:
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
-        ):
-            print(f"{timing.__name__:24} {process.submit(timing, Path(folder)).result():12,.0f} rows/s")
-
-
-if __name__ == "__main__":
-    main()
+def job(folder: Path, timing: str) -> Iterator[dict[str, float] | None]:
+    yield None
+    yield {"microseconds": 1e6 / globals()[timing](folder)}

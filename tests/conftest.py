@@ -11,6 +11,7 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     HF_HUB_DISABLE_TELEMETRY="1",
     SPARK_LOCAL_IP="127.0.0.1",
+    OMP_WAIT_POLICY="passive",  # spinning threads starve the many small processes that tests start
 )
 
 settings.register_profile(

@@ -1,0 +1,90 @@
+"""Run the benchmarks, and print and plot each ratio beside its target."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from benchmarks.measure import Job, measure
+from benchmarks.targets import BIG, TARGETS, Figures, Target
+
+RESULTS = Path(__file__).parent / "results"
+GROUPS = list(dict.fromkeys(target.group for target in TARGETS))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)}; by default all but ludwig")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(GROUPS):
+        parser.error(f"no such group: {', '.join(unknown)}")
+    groups = options.groups or [group for group in GROUPS if group != "ludwig"]
+    targets = [target for target in TARGETS if target.group in groups]
+
+    # Made beforehand, or the first job's peak memory would be that of making them.
+    jobs = list(dict.fromkeys(job for target in targets for job in (target.ours, target.peer) if job))
+    for job in jobs:
+        if job.name.startswith("clicks:") and (
+            wanted := {k: job.arguments[k] for k in job.arguments.keys() & {"shape", "rows"}}
+        ):
+            measure(Job("data", "clicks:prepare", wanted))
+    for rows in (2_000_000, BIG) if "loader-scale" in groups else (2_000_000,):
+        measure(Job("data", "loader:prepare", {"rows": rows}))
+
+    runs: dict[Job, list[Figures]] = defaultdict(list)
+    for repeat in range(options.repeats):
+        for job in (job for job in jobs if not (repeat and job.once)):
+            runs[job].append(run := measure(job, _ludwig_python() if job.name.endswith(":ludwig") else sys.executable))
+            print(
+                f"{job.label}: {run['seconds']:.2f} s, {run['peak_mb']:,.0f} MB, start-up {run['start_up']:.1f} s",
+                file=sys.stderr,
+            )
+    _report(targets, runs)
+
+
+def _report(targets: list[Target], runs: dict[Job, list[Figures]]) -> None:
+    print("| Group | Measure | Ours | Peer | Ratio | Target | |\n| --- | --- | --: | --: | --: | --: | --- |")
+    ratios = []
+    for target in targets:
+        ours, peer = (
+            statistics.median(map(target.value, runs[job])) if job else None for job in (target.ours, target.peer)
+        )
+        ratios.append(ratio := ours / (peer or 1))
+        cells = [target.group, target.title, *map(_short, (ours, peer, ratio, target.at_most))]
+        print("|", " | ".join([*cells, "met" if ratio <= target.at_most else "**missed**"]), "|")
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / "runs.json").write_text(json.dumps({job.label: figures for job, figures in runs.items()}, indent=1))
+    _plot(targets, ratios)
+    print(f"Every run's figures, and a plot, are in {RESULTS}", file=sys.stderr)
+
+
+def _short(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _plot(targets: list[Target], ratios: list[float]) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 1 + 0.28 * len(targets)), layout="constrained")
+    axes = figure.subplots()
+    shares = [ratio / target.at_most for target, ratio in zip(targets, ratios, strict=True)]
+    colours = ["tab:blue" if share <= 1 else "tab:red" for share in shares]
+    bars = axes.barh([f"{target.group}: {target.title}" for target in targets], shares, color=colours)
+    axes.bar_label(bars, [_short(ratio) for ratio in ratios], padding=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.invert_yaxis()
+    axes.set_xlabel("Measured ratio / target (shorter is better; each label is the ratio)")
+    figure.savefig(RESULTS / "ratios.png", dpi=120)
+
+
+def _ludwig_python() -> str:
+    subprocess.run([Path(__file__).parent / "install-ludwig"], check=True, stdout=sys.stderr)
+    return str(Path(__file__).parent / "data" / "ludwig" / "bin" / "python")
+
+
+if __name__ == "__main__":
+    main()

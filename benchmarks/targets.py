@@ -1,0 +1,154 @@
+"""Each target is a ratio between two jobs of the same run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from benchmarks.measure import Job
+
+Figures = Mapping[str, float]
+BIG = 20_000_000
+
+
+@dataclass(frozen=True)
+class Target:
+    group: str
+    title: str
+    ours: Job
+    peer: Job | None
+    figure: str | Callable[[Figures], float]
+    at_most: float
+
+    def value(self, figures: Figures) -> float:
+        return self.figure(figures) if callable(self.figure) else figures[self.figure]
+
+
+def _clicks(label: str, **arguments: object) -> Job:
+    return Job(label, "clicks:feedline", arguments, once=arguments.get("rows") == BIG)
+
+
+def _nanoseconds_per_cell(figures: Figures) -> float:
+    return figures["seconds"] / figures["cells"] * 1e9
+
+
+LOCAL, CSV = _clicks("local"), _clicks("local, CSV", shape="csv")
+POLARS, POLARS_CSV = Job("Polars", "clicks:polars"), Job("Polars, CSV", "clicks:polars", {"shape": "csv"})
+RAY_DATA = Job("Ray Data", "clicks:ray_data", once=True)
+BACKENDS = {"local": "local", "Dask": "dask", "Dask-on-Ray": "ray", "Modin": "ray/modin"}
+SMALL = {label: _clicks(label, backend=backend) for label, backend in BACKENDS.items()}
+LARGE = {label: _clicks(f"{label}, 20M", backend=backend, rows=BIG) for label, backend in BACKENDS.items()}
+LOADER, TO_MODEL = Job("loader", "loader:feedline"), Job("file to model", "training:feedline")
+
+
+def _records(name: str) -> Job:
+    return Job(f"TFRecord: {name}", "tfrecord:job", {"timing": name}, once=True)
+
+
+def _steps(kind: str, strategy: str) -> Job:
+    return Job(f"{kind} steps, {strategy}", f"training:{kind}_steps", {"strategy": strategy}, once=True)
+
+
+TARGETS = [
+    Target("clicks", "Parquet: time / Polars", LOCAL, POLARS, "seconds", 0.8),
+    Target("clicks", "Parquet: memory / Polars", LOCAL, POLARS, "peak_mb", 0.4),
+    Target("clicks", "CSV: time / Polars", CSV, POLARS_CSV, "seconds", 1.0),
+    Target("clicks", "CSV: memory / Polars", CSV, POLARS_CSV, "peak_mb", 0.4),
+    Target("clicks", "2 cores / 1 core", LOCAL, Job("local, 1 core", "clicks:feedline", cores=1), "seconds", 1 / 1.7),
+    Target("clicks", "Cache hit / cold", _clicks("local, hit", hit=True), LOCAL, "seconds", 0.1),
+    *(
+        Target("engines", f"{name} / local", SMALL[name], LOCAL, "seconds", bound)
+        for name, bound in (("Dask", 1.5), ("Dask-on-Ray", 1.5), ("Modin", 2))
+    ),
+    *(
+        Target("engines", f"{name} / Ray Data", SMALL[name], RAY_DATA, "seconds", 1 / 6)
+        for name in ("Dask", "Dask-on-Ray")
+    ),
+    *(
+        Target("scale", f"{name}: {what} at 20M / 2M rows", LARGE[name], SMALL[name], figure, bound)
+        for name in BACKENDS
+        for what, figure, bound in (("time", "seconds", 11), ("memory", "peak_mb", 1.5))
+    ),
+    Target(
+        "scale", "Ray driver: memory at 20M / 2M rows", LARGE["Dask-on-Ray"], SMALL["Dask-on-Ray"], "driver_mb", 1.1
+    ),
+    *(
+        Target(
+            "shapes",
+            f"{title}: time per cell / clicks",
+            _clicks(title, **arguments),
+            LOCAL,
+            _nanoseconds_per_cell,
+            bound,
+        )
+        for title, arguments, bound in (
+            ("1,951 columns", {"shape": "wide", "rows": 40_000}, 2),
+            ("10,000 files", {"shape": "small files"}, 3),
+        )
+    ),
+    Target("text", "Time / Polars", Job("text", "text:feedline"), Job("text, Polars", "text:polars"), "seconds", 1),
+    Target("loader", "Epoch / in memory", LOADER, Job("in memory", "loader:in_memory"), "seconds", 0.5),
+    Target(
+        "loader", "Epoch / Ray Data", LOADER, Job("Ray Data's loader", "loader:ray_data", once=True), "seconds", 1 / 15
+    ),
+    Target(
+        "loader-scale",
+        "Memory at 20M / 2M rows",
+        Job("loader, 20M", "loader:feedline", {"rows": BIG}, once=True),
+        LOADER,
+        "peak_mb",
+        1.25,
+    ),
+    Target(
+        "loader-scale",
+        "Bytes read by 2, 7 or 16 workers / cache",
+        Job("bytes read", "loader:bytes_read", {"rows": BIG, "workers": [2, 7, 16]}, once=True),
+        None,
+        "share",
+        1.25,
+    ),
+    Target(
+        "tfrecord", "Reading / TensorFlow", _records("feedline_reads"), _records("tensorflow_reads"), "microseconds", 1
+    ),
+    Target(
+        "tfrecord", "Writing / `tfrecord`", _records("feedline_writes"), _records("package_writes"), "microseconds", 0.1
+    ),
+    Target("training", "Share of training spent waiting for data", TO_MODEL, None, "waiting", 0.05),
+    *(
+        Target(
+            "workers", f"Step on 2 workers / bare {name}", _steps("feedline", name), _steps("bare", name), "step", 1.1
+        )
+        for name in ("ddp", "horovod")
+    ),
+    Target(
+        "workers",
+        "First step / Ray Train",
+        Job("first step", "training:feedline_first_step", once=True),
+        Job("Ray Train's first step", "training:ray_train_first_step", once=True),
+        "seconds",
+        0.5,
+    ),
+    Target(
+        "prediction",
+        "A raw file / the bare model on tensors",
+        Job("batch_predict", "prediction:feedline"),
+        Job("bare model", "prediction:bare_model"),
+        "seconds",
+        1 / 0.8,
+    ),
+    Target(
+        "prediction",
+        "One record / scikit-learn",
+        Job("predict_record", "prediction:feedline_record", once=True),
+        Job("scikit-learn's record", "prediction:sklearn_record", once=True),
+        "record",
+        1 / 20,
+    ),
+    Target(
+        "ludwig",
+        "File to model / Ludwig",
+        TO_MODEL,
+        Job("Ludwig to model", "training:ludwig", once=True),
+        "seconds",
+        1 / 5,
+    ),
+    Target("ludwig", "Clicks / Ludwig", LOCAL, Job("Ludwig", "clicks:ludwig", once=True), "seconds", 1 / 70),
+]
