@@ -63,10 +63,9 @@ class FeedlineTransformer(_base.TransformerMixin, _base.BaseEstimator):  # type:
 
         self._columns = source.columns
         self.n_features_in_ = len(source.columns)
+        self.feature_names_in_ = np.array(source.columns, object)
         if _is_array(X):
-            vars(self).pop("feature_names_in_", None)
-        else:
-            self.feature_names_in_ = np.array(source.columns, object)
+            del self.feature_names_in_  # scikit-learn has it only for data with names of its own
         self.categorical_ = np.array(
             [each.type == "category" for each in self.preprocessor_.inputs for _ in _names(each)]
         )

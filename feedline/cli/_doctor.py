@@ -189,11 +189,11 @@ def _version_reader() -> Callable[[], Versions]:
 
     # Nested, so that it travels as code, and runs on a worker that lacks Feedline.
     def versions() -> Versions:
-        import importlib.metadata
         import platform
+        from importlib.metadata import distributions
 
-        found = {name: next(iter(importlib.metadata.distributions(name=name)), None) for name in names}
-        return {"python": platform.python_version()} | {name: each and each.version for name, each in found.items()}
+        found = {name: next((each.version for each in distributions(name=name)), None) for name in names}
+        return {"python": platform.python_version(), **found}
 
     return versions
 

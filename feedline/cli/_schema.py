@@ -30,7 +30,9 @@ def config_schema() -> Schema:
     features = {name: FEATURES[name].Options for name in FEATURES.names()}
     splitters = {name: SPLITTERS[name] for name in SPLITTERS.names()}
     sections = [Config, FeatureConfig, PreprocessingConfig, TypeDefaults, SourceOptions, TrainerSettings]
-    models = dict.fromkeys([*sections, *features.values(), *(each.Options for each in splitters.values())])
+    models: dict[Any, None] = dict.fromkeys(
+        [*sections, *features.values(), *(each.Options for each in splitters.values())]
+    )
     keyed, document = models_json_schema([(model, "validation") for model in models])
     reference = {model: keyed[model, "validation"] for model in models}
     own = {model: document["$defs"][reference[model]["$ref"].rpartition("/")[2]] for model in models}

@@ -184,7 +184,7 @@ class Predictor:
         staged = stage([(opened, parser)], self._engine, scratch)
         if not len(staged.blocks.rows):
             raise DataError(f"{opened.name} has no rows.")
-        warn_of_shifts(staged, self.preprocessor)
+        warn_of_shifts(staged, self.preprocessor, self._engine)
         return staged, parser
 
     def _ranges(

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from feedline.engine import DataFrameEngine
 from feedline.engine._rows import RowRange
 from feedline.engine._shared import Shared
 from feedline.errors import FeedlineWarning
@@ -20,14 +21,14 @@ _STANDARD_ERRORS = 4
 _MOST_WARNINGS = 10
 
 
-def warn_of_shifts(staged: Staged, preprocessor: Preprocessor) -> None:
+def warn_of_shifts(staged: Staged, preprocessor: Preprocessor, engine: DataFrameEngine) -> None:
     """Counts on the engine's workers, over the inputs of every row that was read."""
     training, rows = preprocessor._census.get("train"), staged.blocks.rows
     if training is None:
         return
-    task = partial(_count, rows.engine.share(preprocessor.inputs))
+    task = partial(_count, engine.share(preprocessor.inputs))
     counts: Counter[tuple[str, str]] = sum(
-        rows.engine.gather([rows.submit(task, start, stop) for start, stop in staged.blocks.runs()]), Counter()
+        engine.gather([rows.submit(task, start, stop) for start, stop in staged.blocks.runs()]), Counter()
     )
 
     messages = []
