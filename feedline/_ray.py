@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -22,6 +23,17 @@ _ANSWER_SECONDS = 5
 _LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _HTTP2_SETTINGS_FRAME = b"\x04"
+# A process is named by its id and its time of birth, since ids are reused.
+_END_ORPHANS = """
+import contextlib, sys
+sys.stdin.read()
+import psutil
+for birth in sys.argv[1:]:
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(int(birth.partition("@")[0]))
+        if birth == f"{process.pid}@{process.create_time()}":
+            process.kill()
+"""
 
 
 @dataclass(frozen=True)
@@ -172,19 +184,29 @@ def _identity() -> tuple[str, str]:
 
 
 def _open(address: str | None) -> _Connection:
-    with contextlib.ExitStack() as undo, _environment_restored():
-        require("ray", "ray")
-        undo.callback(_restore_sigterm, signal.getsignal(signal.SIGTERM))
-        target = _choose_cluster(address)
-        if target is None or _host_and_port(target)[0] in _LOOPBACK_HOSTS:
-            # Otherwise Ray swaps a loopback address for the machine's outward one. It reads the matching
-            # environment variable when it is imported, which the user may have done already.
-            undo.enter_context(replaced(require("ray._private.ray_constants", "ray"), "ENABLE_RAY_CLUSTER", False))
-        if target is None:
-            _start_embedded()
-        else:
-            _join(target)
-        return _Connection(_identity(), embedded=target is None, undo=undo.pop_all())
+    with contextlib.ExitStack() as undo:
+        with _environment_restored():
+            embedded = _initialise(address, undo)
+        if embedded:  # Ray Data reads this on the driver, and otherwise asks a local Prometheus for figures to report.
+            undo.enter_context(_variable_set("RAY_USAGE_STATS_ENABLED", "0"))
+        return _Connection(_identity(), embedded, undo.pop_all())
+
+
+def _initialise(address: str | None, undo: contextlib.ExitStack) -> bool:
+    """Returns whether the cluster is a new, embedded one."""
+    require("ray", "ray")
+    undo.callback(_restore_sigterm, signal.getsignal(signal.SIGTERM))
+    target = _choose_cluster(address)
+    if target is None or _host_and_port(target)[0] in _LOOPBACK_HOSTS:
+        # Otherwise Ray swaps a loopback address for the machine's outward one. It reads the matching
+        # environment variable when it is imported, which the user may have done already.
+        undo.enter_context(replaced(require("ray._private.ray_constants", "ray"), "ENABLE_RAY_CLUSTER", False))
+    if target is None:
+        _start_embedded()
+        undo.enter_context(_agents_ending_with_us())
+    else:
+        _join(target)
+    return target is None
 
 
 def _choose_cluster(address: str | None) -> str | None:
@@ -253,6 +275,24 @@ def _start_embedded() -> None:
     logger.info("Started an embedded Ray cluster")
 
 
+@contextlib.contextmanager
+def _agents_ending_with_us() -> Iterator[None]:
+    """If this process is killed, the kernel ends Ray's servers, but the raylet's two agents spend a minute trying to
+    report that. A small process that reads a pipe from us sees our death as the end of its input, and ends them."""
+    psutil, births = require("psutil", "ray"), []
+    raylet = sys.modules["ray"]._private.worker._global_node.all_processes["raylet"][0].process
+    for child in psutil.Process(raylet.pid).children():
+        with contextlib.suppress(psutil.Error):
+            births.append(f"{child.pid}@{child.create_time()}")
+    command = [sys.executable, "-c", _END_ORPHANS, *births]
+    silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **silent) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
+
+
 def _do_nothing(*_: object, **__: object) -> None:
     pass
 
@@ -276,6 +316,18 @@ def _environment_restored() -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _variable_set(name: str, value: str) -> Iterator[None]:
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        os.environ.pop(name, None)
+        if before is not None:
+            os.environ[name] = before
 
 
 def _restore_sigterm(handler: Any) -> None:

@@ -27,7 +27,8 @@ def test_sessions_are_counted_and_the_last_leaves_no_trace(tmp_path):
             file.write("127.0.0.1:1")
         environment, handler = dict(os.environ), signal.getsignal(signal.SIGTERM)
         first, second = _ray.connect(), _ray.connect()
-        assert first.embedded and second.embedded and dict(os.environ) == environment
+        assert first.embedded and second.embedded
+        assert dict(os.environ) == environment | {"RAY_USAGE_STATS_ENABLED": "0"}
         assert _ray.cluster_resources().nodes == 1
         first.close()
         first.close()

@@ -19,9 +19,9 @@ def is_running(pid):
         return False
 
 
-def wait_until_gone(pids):
+def wait_until_gone(pids, seconds=60):
     assert pids
-    wait_until(lambda: not any(map(is_running, pids)), f"the processes {pids} are gone")
+    wait_until(lambda: not any(map(is_running, pids)), f"the processes {pids} are gone", seconds)
 
 
 def first_time(marker):

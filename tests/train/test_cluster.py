@@ -33,7 +33,7 @@ def test_a_driver_that_ends_leaves_no_process_and_can_resume(data, tmp_path, end
         else:  # A terminal signals the whole process group.
             os.killpg(driver.pid, signal.SIGINT)
             assert "resume=True" in driver.communicate()[1]
-        wait_until_gone(children)
+        wait_until_gone(children, seconds=30)
     resumed = trainer()
     resumed.train(data.train, save_path=tmp_path / "run", resume=True)
     assert resumed.resumed_from_step > (4 if ending == "killed" else 5)

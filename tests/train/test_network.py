@@ -20,9 +20,10 @@ ip address add 192.0.2.2/24 dev outward
 ip link set outward up
 ip link set nowhere up
 ip route add default via 192.0.2.1
+hostname 192.0.2.2  # As in a container, where the host name stands for the outward address.
 exec "$@"
 """
-NAMESPACE = ["unshare", "--net", "--map-root-user", "sh", "-c", DEAD_END, "sh"]
+NAMESPACE = ["unshare", "--net", "--uts", "--map-root-user", "sh", "-c", DEAD_END, "sh"]
 
 WATCHED = """
 import ipaddress, socket, threading, time
