@@ -72,6 +72,11 @@ class Location:
         return isinstance(self.fs, LocalFileSystem)
 
     @property
+    def _has_folders(self) -> bool:
+        """Whether folders must be made, and can be renamed, as on a disk or HDFS and unlike on an object store."""
+        return not self.fs.async_impl
+
+    @property
     def name(self) -> str:
         return self.path.rstrip("/").rpartition("/")[2]
 
@@ -121,7 +126,7 @@ class Location:
     def writing(self) -> Iterator[IO[bytes]]:
         """A file that appears, replacing any other, only when the block ends without an error."""
         with self.explaining("write"):
-            if not self.is_local:
+            if not self._has_folders:
                 # An upload that is never committed leaves no object.
                 upload = self.fs.open(self.path, "wb", autocommit=False)
                 try:
@@ -135,15 +140,16 @@ class Location:
                 upload.commit()
                 self.fs.invalidate_cache(self.path)
                 return
-            os.makedirs(self.parent.path, exist_ok=True)
-            partial = self._draft().path
+            self.fs.makedirs(self.parent.path, exist_ok=True)
+            draft = self._draft()
             try:
-                with open(partial, "wb") as file:
+                with open(draft.path, "wb") if self.is_local else self.fs.open(draft.path, "wb") as file:
                     yield file
-                os.replace(partial, self.path)
-            finally:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(partial)
+                draft._rename(self)
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    self.fs.rm_file(draft.path)
+                raise
 
     @contextlib.contextmanager
     def writing_parts(self, count: int, suffix: str) -> Iterator[list[Location]]:
@@ -158,7 +164,7 @@ class Location:
         try:
             yield parts
             with self.explaining("write"):
-                if self.is_local:
+                if self._has_folders:
                     self._replace_by_renaming(draft, parts)
                 else:
                     self._replace_by_copying(parts)
@@ -184,40 +190,44 @@ class Location:
         with contextlib.suppress(FileNotFoundError), self.explaining("delete"):
             if self.is_local:
                 self.fs.rm(self.path, recursive=True)
-            elif files := self.fs.find(self.path):
-                self._remove_objects(files)
+                return
+            self._remove_paths(self.fs.find(self.path))
+            for folder, _, _ in self.fs.walk(self.path, topdown=False) if self._has_folders else ():
+                with contextlib.suppress(OSError):
+                    self.fs.rmdir(folder)
 
     def remove_files(self, names: Iterable[str]) -> None:
         """Delete those of these files in this folder that are there."""
-        paths = [(self / name).path for name in names]
         with self.explaining("delete"):
-            if not self.is_local:
-                self._remove_objects(paths)
-                return
-            for path in paths:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(path)
+            self._remove_paths([(self / name).path for name in names])
 
-    def _remove_objects(self, paths: list[str]) -> None:
-        # `rm` deletes many in one request, but would take a name such as `run[1]` for a pattern.
-        if plain := [path for path in paths if not glob.has_magic(path)]:
+    def _remove_paths(self, paths: list[str]) -> None:
+        # An object store's `rm` deletes many in one request, but would take a name such as `run[1]` for a pattern.
+        if paths and not self._has_folders and not any(map(glob.has_magic, paths)):
             with contextlib.suppress(FileNotFoundError):
-                self.fs.rm(plain)
-        for path in filter(glob.has_magic, paths):
+                self.fs.rm(paths)
+            return
+        for path in paths:
             with contextlib.suppress(FileNotFoundError):
                 self.fs.rm_file(path)
 
     def _draft(self) -> Location:
         return self.parent / f".{self.name}.{unique_name()}.partial"
 
+    def _rename(self, target: Location) -> None:
+        if self.is_local:
+            os.replace(self.path, target.path)  # fsspec would fall back on copying
+        else:
+            self.fs.mv(self.path, target.path, recursive=True)
+
     def _replace_by_renaming(self, draft: Location, parts: list[Location]) -> None:
-        os.makedirs(draft.path, exist_ok=True)
+        self.fs.makedirs(draft.path, exist_ok=True)
         # A killed task leaves its own draft among the parts.
         draft.remove_files(draft.listing().keys() - {part.name for part in parts})
         old = self._draft()
         with contextlib.suppress(FileNotFoundError):
-            os.rename(self.path, old.path)
-        os.rename(draft.path, self.path)
+            self._rename(old)
+        draft._rename(self)
         old.remove()
 
     def _replace_by_copying(self, parts: list[Location]) -> None:

@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 import pandas as pd
+import pyarrow.fs
 import pytest
+from fsspec.implementations.arrow import ArrowFSWrapper
 
 import feedline
 from feedline._storage import Location, redact
@@ -21,10 +23,14 @@ from tests.cache.tables import CONFIG, FORMATS, frame, prepare
 from tests.train.processes import wait_until
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", "arrow", "memory", "s3"])
 def folder(request, tmp_path):
     if request.param == "disk":
         return Location.of(tmp_path)
+    if request.param == "arrow":  # the way in which fsspec reaches HDFS
+        return Location(ArrowFSWrapper(pyarrow.fs.LocalFileSystem()), str(tmp_path))
+    if request.param == "memory":
+        return Location.of(f"memory://{tmp_path}")
     s3 = request.getfixturevalue("s3")
     return Location.of(f"{s3.url}/folder", s3.storage_options)
 
@@ -102,7 +108,11 @@ def test_a_failed_write_leaves_the_old_file(folder):
     assert (folder / "a").read_bytes() == b"old"
 
 
-@pytest.mark.parametrize("name", ["out", "out[1]*"])
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [("disk", "out[1]*"), ("s3", "out[1]*"), ("s3", "out"), ("arrow", "out"), ("memory", "out")],
+    indirect=["folder"],
+)
 def test_parts_replace_the_old_ones_only_once_all_are_written(folder, name):
     target = folder / name
     write_parts(target, [b"1", b"2", b"3"])
@@ -122,6 +132,7 @@ def test_parts_never_replace_other_files(folder, theirs):
     assert (folder / theirs).read_bytes() == b"theirs"
 
 
+@pytest.mark.parametrize("folder", ["disk", "arrow", "s3"], indirect=True)
 def test_removing_a_folder_spares_those_with_like_names(folder):
     for name in ("step-1", "step-10", "step-[1]"):
         (folder / name / "state").write_bytes(b"x")
@@ -129,6 +140,13 @@ def test_removing_a_folder_spares_those_with_like_names(folder):
     assert sorted(folder.listing()) == ["step-1", "step-10"]
     (folder / "step-1").remove()
     assert list(folder.listing()) == ["step-10"]
+
+
+def test_a_cache_works_on_any_file_system(folder):
+    assert [prepare(frame(), folder).from_cache for _ in range(2)] == [False, True]
+    assert [entry.state for entry in Cache(folder).verify()] == ["complete"]
+    assert len(Cache(folder).prune(older_than=0).removed) == 1
+    assert not prepare(frame(), folder).from_cache
 
 
 def test_a_location_travels_with_its_secret_and_prints_without_it(s3):

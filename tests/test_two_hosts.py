@@ -82,7 +82,7 @@ def start_cluster(home):
     from moto.server import ThreadedMotoServer
 
     second = make_second_host(home)
-    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(), RAY_worker_niceness="0")
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex())
     subprocess.run([*RAY_START, "--head", "--include-dashboard=false", "--node-ip-address", HEAD], check=True)
     subprocess.run([*second, *RAY_START, f"--address={HEAD}:6379", "--node-ip-address", SECOND], check=True)
     logging.getLogger("werkzeug").setLevel(logging.ERROR)

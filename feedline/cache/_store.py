@@ -19,7 +19,7 @@ from feedline._storage import Location, unique_name
 from feedline.cache._entries import KEY_NAME, SCRATCH, CacheEntry, EntryFolder, folders_named, remove_if_empty
 from feedline.cache._formats import get_format
 from feedline.cache._leases import Lease, hold
-from feedline.cache._manifest import Manifest
+from feedline.cache._manifest import MANIFEST, Manifest
 from feedline.cache._reading import check_rows
 from feedline.errors import CacheError, ConfigError
 
@@ -112,8 +112,8 @@ class Cache:
         try:
             manifest = Manifest.read(entry.folder)
             hold(entry.folder / manifest.attempt, while_alive=manifest)
-            if Manifest.read(entry.folder).attempt != manifest.attempt:  # It was replaced before the lease began.
-                return self._find(key)
+            if manifest.attempt.encode() not in (entry.folder / MANIFEST).read_bytes():
+                return None  # It was replaced before the lease began, so its files may be going.
             problems = entry.problems(manifest)
         except FileNotFoundError:
             return None

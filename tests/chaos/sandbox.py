@@ -11,6 +11,11 @@ _UNSHARE = [
     *("unshare", "--map-root-user", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"),
     *("sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"),
 ]
+# On a busy machine, a node can be slow to start, and workers that give way to everything else look frozen.
+_PATIENCE = {
+    "RAY_agent_register_timeout_ms": "180000",
+    "RAY_worker_niceness": "0",
+}
 UNAVAILABLE = "this needs unshare and ip, and the right to make network and process namespaces"
 
 
@@ -30,5 +35,6 @@ def run(command, **options):
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "AWS_"))}
         environment.update(HOME=home, RAY_TMPDIR=home, PYTHONPATH=str(Path(__file__).parents[2]))
         environment.update(RAY_USAGE_STATS_ENABLED="0", AWS_EC2_METADATA_DISABLED="true", OMP_NUM_THREADS="1")
+        environment.update(_PATIENCE)
         environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Each of Ray's many processes would compile everything.
         return subprocess.run([*_UNSHARE, *command], env=environment, cwd=home, **options)

@@ -106,12 +106,23 @@ class Arena:
         self.driver.send("struck")
         if victim == "node":
             self.cluster.remove_node(node, allow_graceful=False)
-            self.cluster.add_node(num_cpus=1, wait=False, **NODE)
+            add_node(self.cluster, 1)
 
     def _order(self, strategy, name, cache_format, output):
         shutil.rmtree(self.home / name, ignore_errors=True)
         places = {"source": str(self.source), "folder": str(self.home / name), "output": output}
         return places | {"strategy": strategy, "cache_format": cache_format, "alarm": [None, None]}
+
+
+def add_node(cluster, cpus, tries=3):
+    """Ray gives a node 30 seconds to start, which a busy machine can miss."""
+    lean = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True, "wait": False}
+    try:
+        cluster.add_node(num_cpus=cpus, **NODE, **lean)
+    except Exception:
+        if tries == 1:
+            raise
+        add_node(cluster, cpus, tries - 1)
 
 
 def write_source(path):
@@ -144,12 +155,11 @@ def main(first, count):
     assert os.getppid() == 1, "run this through `python -m tests.chaos`"
     # By default Ray takes 15 seconds to give up on a node that refuses connections.
     os.environ.update(RAY_health_check_initial_delay_ms="0", RAY_health_check_period_ms="400")
-    os.environ.update(RAY_worker_niceness="0")  # On a busy machine, workers that always give way look frozen.
     failed = []
     forks.start_server()
     with local_cluster([]) as cluster:
         for cpus in (0, 1, 1):
-            cluster.add_node(num_cpus=cpus, include_dashboard=False, **NODE)
+            add_node(cluster, cpus)
         arena = Arena(cluster, Path.home())
         for trial in map(Trial.of, range(first, first + count)):
             began = time.monotonic()
