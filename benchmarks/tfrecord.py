@@ -1,4 +1,4 @@
-"""TFRecord files of 20 encoded columns: ours, TensorFlow's parser, and the `tfrecord` package, each in rows a second."""
+"""Rows a second for TFRecord files of 20 encoded columns: ours, TensorFlow's parser, and the `tfrecord` package."""
 
 import functools
 import itertools

@@ -10,12 +10,12 @@ from feedline._hashing import json_digest
 from feedline._storage import Location
 from feedline.cache import Cache
 from feedline.cache._layout import Layout
-from feedline.cache._manifest import FORMAT, Manifest, StoredFile, StoredPart
+from feedline.cache._manifest import FORMAT, Manifest, StoredPart
 from feedline.cache._reading import StoredRows
 from feedline.cache._writing import write_parts
 from feedline.engine import DataFrameEngine
 from feedline.loader import Dataset, PreparedData
-from feedline.loader._order import order_settings
+from feedline.loader._order import lane_count
 from feedline.preprocessing import Config, Feature, Preprocessor, _inference
 from feedline.preprocessing._config import build_features
 from feedline.preprocessing._pipeline import Sources, fit_sources
@@ -56,6 +56,7 @@ def prepare(
             fitted = fit_sources(sources, resolved, engine, scratch, seed, storage_options)
             features = fitted.preprocessor.features
             files, census = write_parts(fitted.staged, features, attempt, cache._file_format)
+        lanes = lane_count(Layout.of(features).group_bytes)
         manifest = Manifest(
             attempt=attempt.name,
             cache_format=cache.cache_format,
@@ -63,7 +64,7 @@ def prepare(
             dependencies=dependencies,
             config={name: section for name, section in resolved.to_dict().items() if name in _DATA_SECTIONS},
             preprocessor=replace(fitted.preprocessor, _census=census)._to_json(),
-            parts={name: _stored_part(each, Layout.of(features)) for name, each in files.items()},
+            parts={name: StoredPart(each, lanes) for name, each in files.items()},
             dropped=fitted.staged.dropped,
             notes=list(dict.fromkeys([*(note for source in sources.values() for note in source.notes), *notes])),
         )
@@ -109,10 +110,6 @@ class _FixedPartitions:
 
 def _fingerprint_files(features: Sequence[Feature], chunks: Iterator[Chunk]) -> list[str | None]:
     return [each.external_fingerprint(contiguous(chunk.table[each.column])) for chunk in chunks for each in features]
-
-
-def _stored_part(files: list[StoredFile], layout: Layout) -> StoredPart:
-    return StoredPart(files, *order_settings(sum(len(file.rows) for file in files), layout.group_bytes))
 
 
 def _open(

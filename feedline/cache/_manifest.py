@@ -39,8 +39,7 @@ class StoredPart:
 
     files: Sequence[StoredFile]
     lanes: int
-    window: int
-    """With `lanes`, the settings of the epoch order. They are stored so that a later default changes no order."""
+    """The epoch order's one setting. It is stored so that a later default changes no order."""
 
     @property
     def rows(self) -> int:

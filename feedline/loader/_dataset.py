@@ -117,12 +117,13 @@ class Dataset:
         self, steps: range, batch_size: int, seed_and_epoch: tuple[int, int] | None, rank: int, world_size: int
     ) -> Generator[Tensors, None, None]:
         _check_rank(rank, world_size)
-        stored = self._stored
+        order = self._order(seed_and_epoch)
+        return stream(self._stored, self.preprocessor.features, order, steps, batch_size, rank, world_size)
+
+    def _order(self, seed_and_epoch: tuple[int, int] | None) -> EpochOrder:
         if seed_and_epoch is None:
-            order = EpochOrder.unshuffled(stored.group_rows)
-        else:
-            order = EpochOrder.shuffled(stored.group_rows, stored.part.lanes, stored.part.window, *seed_and_epoch)
-        return stream(stored, self.preprocessor.features, order, steps, batch_size, rank, world_size)
+            return EpochOrder.unshuffled(self._stored.group_rows)
+        return EpochOrder.shuffled(self._stored.group_rows, self._stored.part.lanes, *seed_and_epoch)
 
 
 def _check_whole(name: str, value: Any, *, least: int) -> None:

@@ -57,7 +57,7 @@ def stream(
 
 
 class _Window:
-    """The groups in use, side by side in one array for each column, so that one `take` gathers from them all."""
+    """The groups in use, shuffled and side by side in one array for each column, so that one `take` serves a run."""
 
     def __init__(self, stored: StoredRows, order: EpochOrder, readers: Executor) -> None:
         self._order = order
@@ -81,15 +81,21 @@ class _Window:
     def _load(self, groups: np.ndarray) -> None:
         shortfall = len(groups) - int((self._group_in < 0).sum())
         if shortfall > 0:
-            self._grow(max(shortfall, len(self._group_in) // 2))
+            # Room that is never filled costs nothing, and growing again would cost a copy.
+            self._grow(max(shortfall, len(self._group_in), min(2 * self._order.lanes + 8, len(self._slot_of))))
         slots = np.flatnonzero(self._group_in < 0)[: len(groups)]
         _finish(self._readers.map(self._fill, groups, slots))
         self._slot_of[groups], self._group_in[slots] = slots, groups
 
     def _fill(self, group: int, slot: int) -> None:
-        start = slot * self._slot_rows
-        for name, tensor in self._reader.read(group).items():
-            self._columns[name][start : start + len(tensor)] = tensor
+        tensors = self._reader.read(group)
+        start, rows = slot * self._slot_rows, len(tensors[ROW])
+        shuffle = self._order.shuffle(int(group), rows)
+        for name, tensor in tensors.items():
+            if shuffle is None:
+                self._columns[name][start : start + rows] = tensor
+            else:
+                tensor.take(shuffle, axis=0, mode="clip", out=self._columns[name][start : start + rows])
 
     def _grow(self, slots: int) -> None:
         self._group_in = np.append(self._group_in, np.full(slots, -1))

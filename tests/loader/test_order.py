@@ -2,14 +2,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feedline.loader._order import EpochOrder, order_settings, permute, share_positions
+from feedline.loader._order import EpochOrder, lane_count, share_positions
 
 group_rows = st.lists(st.integers(1, 30), min_size=1, max_size=25).map(np.array)
 orders = st.builds(
     lambda rows, *settings: (rows, EpochOrder.shuffled(rows, *settings)),
     group_rows,
     st.sampled_from([1, 2, 8, 64]),
-    st.integers(1, 5),
     st.integers(0, 9),
     st.integers(0, 9),
 )
@@ -19,7 +18,7 @@ orders = st.builds(
 def test_an_epoch_holds_each_row_once_and_no_group_after_its_last_position(built):
     sizes, order = built
     positions = np.arange(sizes.sum())
-    groups, rows = order.locate(positions)
+    groups, rows = order.stored_rows(positions)
     assert sorted(zip(groups, rows, strict=True)) == [(g, row) for g, size in enumerate(sizes) for row in range(size)]
     assert (positions <= order.last_positions()[groups]).all()
 
@@ -41,21 +40,24 @@ def test_shares_are_even_and_join_into_the_single_worker_s_batch(rows, batch_siz
 
 def test_workers_read_little_that_others_read():
     sizes = np.full(1500, 128)
-    order = EpochOrder.shuffled(sizes, *order_settings(len(sizes), 1 << 20), seed=0, epoch=0)
+    order = EpochOrder.shuffled(sizes, lane_count(1 << 20), seed=0, epoch=0)
     steps = np.arange(-(-order.rows // 1024))
     for workers in (2, 3, 7, 16):
         shares = (share_positions(steps, 1024, order.rows, order.lanes, rank, workers)[0] for rank in range(workers))
         assert sum(len(np.unique(order.locate(share)[0])) for share in shares) <= 1.25 * len(sizes)
 
 
-def test_a_permutation_favours_no_place():
-    trials, size = 20_000, 5
-    keys = np.random.default_rng(0).integers(0, 2**63, trials).astype(np.uint64)
-    places = permute(np.zeros(trials, int), np.full(trials, size), keys)
-    assert np.abs(np.bincount(places) / trials - 1 / size).max() < 0.01
+def test_a_shuffle_favours_no_row():
+    firsts = [EpochOrder.shuffled(np.array([5]), 1, 0, epoch).shuffle(0, 5)[0] for epoch in range(3000)]
+    assert np.abs(np.bincount(firsts) / len(firsts) - 1 / 5).max() < 0.03
+
+
+def test_a_batch_smaller_than_the_lanes_still_spans_the_data():
+    groups, _ = EpochOrder.shuffled(np.full(4, 1000), 64, seed=0, epoch=0).locate(np.arange(4))
+    assert sorted(groups) == [0, 1, 2, 3]
 
 
 def test_the_order_is_pinned():
     """A checkpoint holds only an epoch and a step, so a new order would break every resume."""
-    groups, rows = EpochOrder.shuffled(np.array([3, 3, 3, 3]), 2, 2, seed=0, epoch=0).locate(np.arange(12))
-    assert (groups * 3 + rows).tolist() == [1, 5, 0, 4, 9, 3, 2, 8, 10, 7, 11, 6]
+    groups, rows = EpochOrder.shuffled(np.array([3, 3, 3, 3]), 2, seed=0, epoch=0).stored_rows(np.arange(12))
+    assert (groups * 3 + rows).tolist() == [10, 5, 9, 3, 11, 4, 2, 6, 1, 8, 0, 7]

@@ -195,15 +195,11 @@ class _Dealt(EpochOrder):
 
     @classmethod
     def of(cls, whole: EpochOrder, rank: int, world_size: int) -> _Dealt:
-        return cls(**vars(whole), whole=whole, rank=rank, world_size=world_size)
+        return cls(**vars(whole) | {"lanes": 1}, whole=whole, rank=rank, world_size=world_size)
 
     @property
     def rows(self) -> int:
         return int(share_sizes(self.whole.rows, self.world_size)[self.rank])
-
-    @property
-    def lanes(self) -> int:
-        return 1
 
     def locate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.whole.locate(positions * self.world_size + self.rank)

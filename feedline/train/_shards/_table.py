@@ -15,7 +15,7 @@ from feedline._extras import require
 from feedline._storage import Location, unique_name
 from feedline.loader import Dataset
 from feedline.loader._dataset import _check_rank, _check_whole
-from feedline.loader._order import EpochOrder, order_settings, share_positions, share_sizes
+from feedline.loader._order import EpochOrder, lane_count, share_positions, share_sizes
 from feedline.loader._stream import stream
 from feedline.preprocessing._encoding import tensor_column
 from feedline.preprocessing._raw import _cast
@@ -88,10 +88,7 @@ class PreparedTable(SharedTable):
         return len(self._dataset)
 
     def order(self, seed_and_epoch: tuple[int, int] | None) -> EpochOrder:
-        stored = self._dataset._stored
-        if seed_and_epoch is None:
-            return EpochOrder.unshuffled(stored.group_rows)
-        return EpochOrder.shuffled(stored.group_rows, stored.part.lanes, stored.part.window, *seed_and_epoch)
+        return self._dataset._order(seed_and_epoch)
 
     def read(
         self, order: EpochOrder, steps: range, batch_size: int, rank: int = 0, world_size: int = 1
@@ -147,7 +144,7 @@ class StagedTable(SharedTable):
         groups = np.diff(np.append(np.arange(0, len(self), self._group_rows), len(self)))
         if seed_and_epoch is None:
             return EpochOrder.unshuffled(groups)
-        return EpochOrder.shuffled(groups, *order_settings(len(groups), _GROUP_BYTES), *seed_and_epoch)
+        return EpochOrder.shuffled(groups, lane_count(_GROUP_BYTES), *seed_and_epoch)
 
     def read(
         self, order: EpochOrder, steps: range, batch_size: int, rank: int = 0, world_size: int = 1
@@ -156,7 +153,7 @@ class StagedTable(SharedTable):
         for first in range(0, len(steps), run_steps):
             run = np.array(steps[first : first + run_steps])
             positions, sizes = share_positions(run, batch_size, order.rows, order.lanes, rank, world_size)
-            groups, rows = order.locate(positions)
+            groups, rows = order.stored_rows(positions)
             table = self._take(groups * self._group_rows + rows)
             for start, stop in itertools.pairwise([0, *np.cumsum(sizes).tolist()]):
                 yield table.slice(start, stop - start)
