@@ -80,7 +80,8 @@ def _tiles(run: Run, found: Sequence[Finding]) -> Iterator[Html]:
         yield tile(
             f"Test {_metric_name(name)}" + f" of {output}" * several, _metric(name, run.test[output][name]), remark
         )
-    yield tile("Warnings", f"{len(found):,}", found[0].kind.lower() if found else "nothing stands out")
+    clear = "nothing stands out" if run.figures.reading else "only some checks were run"
+    yield tile("Warnings", f"{len(found):,}", found[0].kind.lower() if found else clear)
     yield tile("Training", duration(sum(each["seconds"] for each in run.history)), counted(len(run.history), "epoch"))
 
 
