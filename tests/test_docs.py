@@ -37,7 +37,7 @@ def test_a_page_s_python_runs(source, tmp_path, monkeypatch, request):
 def test_the_configs_load():
     configs = [yaml.safe_load(block) for page in PAGES for block in blocks(page, "yaml")]
     assert configs
-    for config in configs:
+    for config in filter(None, configs):
         assert isinstance(Config.load(config), Config)
 
 

@@ -48,7 +48,19 @@ def from_ray_block(table: pa.Table) -> pa.Table:
     return table
 
 
+def one_value(value: Any) -> pa.Array:
+    """A value as it would come in a frame's column."""
+    try:
+        return pa.array([value], from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return _column(pd.Series([value]))
+
+
 def _column(series: pd.Series) -> pa.Array | pa.ChunkedArray:
+    # Arrow would give these as the integers and structs that they are stored in.
+    if isinstance(getattr(series.dtype, "categories", series).dtype, pd.IntervalDtype | pd.PeriodDtype):
+        is_period = isinstance(series.dtype, pd.PeriodDtype)
+        series = series.dt.to_timestamp() if is_period else series.map(str, na_action="ignore")
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):

@@ -81,7 +81,7 @@ class Dataset:
         batches = list(self.scan(max(1, self._stored.layout.span_rows))) or [empty]
         return pa.table({name: tensor_column(np.concatenate([batch[name] for batch in batches])) for name in empty})
 
-    def to_torch(self, batch_size: int, **options: Any) -> Any:
+    def to_torch(self, batch_size: int = 128, **options: Any) -> Any:
         """`batches` as an `IterableDataset` of tensors, with `set_epoch` and `state_dict`.
 
         Give a `DataLoader` `batch_size=None`. Rank and world size default to those of `torch.distributed`.
@@ -91,7 +91,7 @@ class Dataset:
 
         return TorchBatches(self, batch_size, **options)
 
-    def to_tf(self, batch_size: int, **options: Any) -> Any:
+    def to_tf(self, batch_size: int = 128, **options: Any) -> Any:
         """`batches` as a `tf.data.Dataset` of dicts. It is already sharded, so TensorFlow is told not to."""
         tf = require("tensorflow", "tensorflow")
         self.batches(batch_size, **options)  # a wrong argument is reported now, not from inside TensorFlow

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline._extras import installed
+from feedline._messages import listed
 from feedline.errors import ConfigError, DataError
 from feedline.preprocessing._config import Config, FeatureConfig
 from feedline.preprocessing.features._binary import is_truth, meanings
@@ -46,7 +47,9 @@ class _Profile:
         distinct = column.unique().drop_null()
         distinct = distinct.dictionary_decode() if pa.types.is_dictionary(distinct.type) else distinct
         few = frozenset(as_text(distinct).drop_null().to_pylist()) if len(distinct) <= 2 * _FEW_VALUES else None
-        return cls(column.null_count, few, frozenset(filter(None, [_kind_of(distinct)])))
+        declared_categorical = pa.types.is_dictionary(column.type) and pa.types.is_integer(kind)
+        found = "text" if declared_categorical else _kind_of(distinct)
+        return cls(column.null_count, few, frozenset(filter(None, [found])))
 
     @classmethod
     def merge(cls, parts: Sequence[Self]) -> Self:
@@ -128,6 +131,8 @@ class _Inference:
             return feature
         column = self._source.match(feature.source_column)
         kind = self._output_type(column) if output else self._input_type(column)
+        if kind == "other":
+            raise ConfigError(f"No feature type fits the values of column {column!r}.")
         return feature.model_copy(update={"type": kind})
 
     def input_for(self, column: str) -> FeatureConfig | None:
@@ -146,6 +151,8 @@ class _Inference:
 
     def _output_type(self, column: str) -> str:
         profile = self._profiles[column]
+        if "nested" in profile.kinds:
+            return _nested_type(self._sample(column))
         numeric = profile.kinds == {"number"}
         labels = [value for value in profile.values or () if not (numeric and value.strip().lower() in MARKERS)]
         if profile.values is not None and not labels:
@@ -160,6 +167,11 @@ class _Inference:
         if clean and whole and len(labels) <= min(_MOST_NUMERIC_CLASSES, len(self._head) // 5):
             self.notes.append(f"The target {column!r} has {len(labels)} whole values, so they are taken as classes.")
             return "category"
+        if whole and not clean and 0 < len(labels) <= _MOST_NUMERIC_CLASSES:
+            markers = listed(sorted((profile.values or frozenset()).difference(labels)))
+            self.notes.append(
+                f"The target {column!r} is taken as a number. If its values are classes, list {markers} in `na_values`."
+            )
         return "number"
 
     def _input_type(self, column: str) -> str:

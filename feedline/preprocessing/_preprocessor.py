@@ -78,14 +78,14 @@ class Preprocessor:
         return self._encode_record(record, [*self.inputs, *outputs])
 
     def save(self, url: str | os.PathLike[str] | Location, storage_options: Mapping[str, Any] | None = None) -> None:
-        """Write one JSON file."""
-        Location.of(url, storage_options or self._storage_options).write_json(self._to_json())
+        """Write one JSON file: `url` itself, or `preprocessor.json` if `url` is a folder."""
+        _file_at(url, storage_options or self._storage_options).write_json(self._to_json())
 
     @classmethod
     def load(
         cls, url: str | os.PathLike[str] | Location, storage_options: Mapping[str, Any] | None = None
     ) -> Preprocessor:
-        file = Location.of(url, storage_options)
+        file = _file_at(url, storage_options)
         try:
             return cls._from_json(_FORMAT.read(file), storage_options)
         except FileNotFoundError:
@@ -162,6 +162,12 @@ class Preprocessor:
         if kind != "string":
             text = text.take(pa.array(np.arange(len(text)), mask=np.asarray(pc.equal(text, UNKNOWN))))
         return text.cast(kind)
+
+
+def _file_at(url: str | os.PathLike[str] | Location, storage_options: Mapping[str, Any] | None) -> Location:
+    location = Location.of(url, storage_options)
+    is_folder = not location.name.endswith(".json") and location.fs.isdir(location.path)
+    return location / "preprocessor.json" if is_folder else location
 
 
 def _has_column(source: Source, name: str) -> bool:

@@ -116,6 +116,26 @@ def test_inference_looks_at_whole_columns(backend, tmp_path):
     assert any("'code' is mostly numbers" in note for note in data.notes)
 
 
+def test_pandas_own_types(local):
+    frame = pd.DataFrame(
+        {
+            "band": pd.cut(np.arange(24), 3),
+            "month": pd.period_range("2020-01", periods=24, freq="M"),
+            "code": pd.Categorical([3, 5, 8] * 8),
+            "point": [[row, -row] for row in range(24)],
+        }
+    )
+    data = local.preprocess(frame, {"output_features": [{"name": "point"}]})
+    assert types_of(data.config) == {"band": "category", "month": "date", "code": "category", "point": "vector"}
+    record, row = (
+        data.preprocessor.transform_record(frame.iloc[13].to_dict()),
+        data.preprocessor.transform(frame)[13:14],
+    )
+    assert {name: value.tolist() for name, value in record.items()} == row.to_pylist()[0]
+    assert record["month"][:3].tolist() == [2021, 2, 1]
+    assert record["band"] > 0
+
+
 def test_a_fixed_split_s_column_is_no_feature(local):
     frame = pd.DataFrame({"x": [1.5, 2.5, 3.5], "Split": [0, 0, 2], "y": ["a", "b", "a"]})
     data = local.preprocess(frame, {"output_features": [{"name": "y"}], "preprocessing": {"split": {"type": "fixed"}}})

@@ -13,8 +13,8 @@ FRAME = mixed_frame(200)
 
 def test_transform_gives_training_s_tensors_before_and_after_saving(local, tmp_path):
     data = local.preprocess(FRAME, MIXED | {"preprocessing": ALL_TRAIN})
-    data.preprocessor.save(tmp_path / "fitted.json")
-    loaded = Preprocessor.load(tmp_path / "fitted.json")
+    data.preprocessor.save(tmp_path)
+    loaded = Preprocessor.load(tmp_path / "preprocessor.json")
     assert loaded.metadata == data.preprocessor.metadata == json.loads(json.dumps(loaded.metadata))
     assert loaded.transform(FRAME) == data.train.to_arrow().drop_columns("__row__")
     assert "label" not in loaded.transform(FRAME.drop(columns="label")).column_names

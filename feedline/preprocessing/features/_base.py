@@ -13,6 +13,7 @@ import pyarrow as pa
 from feedline._options import Options
 from feedline._registry import Registry
 from feedline._summaries import Summary
+from feedline.engine._arrow import one_value
 from feedline.sources import Spelling
 
 Metadata = dict[str, Any]
@@ -102,7 +103,7 @@ class Feature(ABC):
 
     def encode_value(self, value: Any, spelling: Spelling) -> np.ndarray | np.generic:
         """One record's Python value as a model receives it. Override it only to be quicker."""
-        return self.load(self.encode(self.parse(pa.array([value], from_pandas=True), spelling)))[0]
+        return self.load(self.encode(self.parse(one_value(value), spelling)))[0]
 
     def load(self, stored: np.ndarray) -> np.ndarray:
         """What `encode` gave, as a model receives it."""
