@@ -8,6 +8,7 @@ Each of the three lists is { repeated value = 1 }.
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,11 +44,13 @@ class _Fields:
         return len(self.record)
 
     def __getitem__(self, which: np.ndarray) -> _Fields:
-        return _Fields(*(each[which] for each in vars(self).values()))
+        return _Fields(*(each.take(which) for each in vars(self).values()))
+
+    def where(self, chosen: np.ndarray) -> _Fields:
+        return self if chosen.all() else self[np.flatnonzero(chosen)]
 
     def numbered(self, number: int) -> _Fields:
-        chosen = self.tag == (number << 3 | _DELIMITED)
-        return self if chosen.all() else self[chosen]
+        return self.where(self.tag == (number << 3 | _DELIMITED))
 
     def require(self, sound: np.ndarray, problem: str = _NO_EXAMPLE) -> None:
         if not sound.all():
@@ -85,7 +88,7 @@ class Examples:
     def column(self, name: str) -> pa.Array:
         """A list for each record, null where it lacks the feature. If all do, the type is null too."""
         features = self._features[self._places.get(name, np.zeros(0, np.int64))]
-        features = features[np.diff(features.record, append=-1) != 0]  # of a repeated key, the last counts
+        features = features.where(np.diff(features.record, append=-1) != 0)  # of a repeated key, the last counts
         lists = self._inside(features)
         if not len(lists):
             return pa.nulls(self._count)
@@ -132,10 +135,9 @@ class Examples:
             rounds.append((parents, tags, starts, stops))
             if not (more := stops < ends).any():
                 break
-            parents, positions = parents[more], stops[more]
-        parents, tags, starts, stops = map(np.concatenate, zip(*rounds, strict=True))
-        fields = _Fields(messages.record[parents], parents, tags, starts, stops)
-        return fields[np.argsort(parents, kind="stable")] if len(rounds) > 1 else fields
+            parents, positions = (parents, stops) if more.all() else (parents[more], stops[more])
+        parents, tags, starts, stops = _in_order(rounds)
+        return _Fields(messages.record[parents], parents, tags, starts, stops)
 
     def _strings(self, fields: _Fields) -> pa.Array:
         """The fields' bytes: every other string of an array that also has the gaps between them."""
@@ -145,9 +147,20 @@ class Examples:
         return with_gaps.take(np.arange(1, 2 * len(fields), 2))
 
 
+def _in_order(rounds: Sequence[Sequence[np.ndarray]]) -> Sequence[np.ndarray]:
+    """Join the rounds' arrays, sorted by the first of them."""
+    if len(rounds) == 1:
+        return rounds[0]
+    if len(rounds[0][0]) == len(rounds[-1][0]):  # Every message has as many fields, as is usual.
+        return [np.column_stack(arrays).ravel() for arrays in zip(*rounds, strict=True)]
+    joined = [np.concatenate(arrays) for arrays in zip(*rounds, strict=True)]
+    order = np.argsort(joined[0], kind="stable")
+    return [array[order] for array in joined]
+
+
 def _varints(data: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The integer at each position, and the position after it."""
-    octets = data[positions]
+    octets = data.take(positions)
     values, after = (octets & 0x7F).astype(np.int64), positions + 1
     going = np.flatnonzero(octets > 0x7F)
     for place in range(1, _LONGEST_VARINT):

@@ -93,9 +93,7 @@ class TFRecordReader(Reader):
                 lists = {name: examples.column(name) for name in request.columns}
             known = {name: self._shapes.get(name, _Shape()) for name in lists}
             if (needed := {name: known[name].widened(lists[name]) for name in lists}) != known:
-                name = next(name for name in lists if needed[name] != known[name])
-                problem = f"the feature {name!r} holds lists or raw bytes, unlike in the records before"
-                raise _WiderShapes(f"{_place(piece.file, edges, 0)} or soon after: {problem}.", needed)
+                raise _WiderShapes(f"{piece.file} holds lists or raw bytes where its first records do not.", needed)
             columns = {name: known[name].apply(lists[name]) for name in lists}
             yield Chunk(pa.table(columns) if columns else bare_rows(len(examples)), partial(_place, piece.file, edges))
 

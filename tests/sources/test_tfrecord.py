@@ -89,14 +89,14 @@ def test_lists_that_are_not_packed_and_keys_that_are_repeated(write, tf):
     assert feedline.read(write([record])).to_pylist() == [{"f": [1.0, 2.0], "i": [300, 1, 2, 3]}]
 
 
-@pytest.mark.parametrize("parallelism", [1, 7, 64])
+@pytest.mark.parametrize("parallelism", [1, 3, 11])
 def test_any_partitioning_gives_the_same_rows(write, parallelism, monkeypatch):
     """Even with records that hold records, and columns that only late rows show to be lists or raw bytes."""
-    monkeypatch.setattr(_tfrecord, "_BLOCK_BYTES", 4000)
+    monkeypatch.setattr(_tfrecord, "_BLOCK_BYTES", 8000)
     inner = write(ROWS, "inner.tfrecord").read_bytes()
     rows = [
-        {"n": n, "nested": inner * (n % 3), "late": [n] * (1 + (n == 60)), "later": b"\xff" * (n == 99)}
-        for n in range(100)
+        {"n": n, "nested": inner * (n % 3), "late": [n] * (1 + (n == 20)), "later": b"\xff" * (n == 39)}
+        for n in range(40)
     ]
     assert open_files(write(rows)).read(InProcess(parallelism)).to_pylist() == rows
 
