@@ -33,7 +33,7 @@ def test_it_knows_every_extra():
     extras = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"][
         "optional-dependencies"
     ]
-    assert set(_doctor.EXTRAS) == extras.keys() - {"all", "demo", "dev", "horovod", "tune"}
+    assert set(_doctor.EXTRAS) == extras.keys() - {"all", "bench", "demo", "dev", "horovod", "tune"}
 
 
 def test_an_absent_extra_comes_with_its_command_and_is_no_problem(doctor, monkeypatch):
