@@ -241,15 +241,20 @@ class _OnSpark(_Frame):
         return apply_na_values(self._frame.limit(rows).toArrow(), self.options.na_values)
 
     def _map(self, task: _Task, workers: Any, columns: list[str], stage: str | None) -> list[Any]:
-        chosen = self._frame.select(*(f"`{name.replace('`', '``')}`" for name in columns))
-        results = chosen.mapInArrow(partial(_run_on_spark, task), "position long, result binary").collect()
+        chosen = by_position(self._frame).select(*(f"_{self.columns.index(name)}" for name in columns))
+        results = chosen.mapInArrow(partial(_run_on_spark, task, columns), "position long, result binary").collect()
         return [pickle.loads(row.result) for row in sorted(results)]
 
 
-def _run_on_spark(task: _Task, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def by_position(frame: Any) -> Any:
+    """A Spark frame with its columns named _0, _1, ...: `mapInArrow` takes a dot in a name for a struct's field."""
+    return frame.toDF(*(f"_{index}" for index in range(len(frame.columns))))
+
+
+def _run_on_spark(task: _Task, columns: list[str], batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     index = require("pyspark", "spark").TaskContext.get().partitionId()
     if rows := list(batches):
-        result = task(f"the frame's partition {index}", 0, pa.Table.from_batches(rows))
+        result = task(f"the frame's partition {index}", 0, pa.Table.from_batches(rows).rename_columns(columns))
         payload = require("pyspark.cloudpickle", "spark").dumps(result)
         yield pa.record_batch({"position": [index], "result": [payload]})
 

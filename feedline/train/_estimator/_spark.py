@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from feedline._extras import require
-from feedline.engine._frames import _is
+from feedline.engine._frames import _is, by_position
 
 
 def is_frame(data: Any) -> bool:
@@ -34,8 +34,9 @@ def with_column(pinned: Any, name: str, kind: pa.DataType, between: Callable[[in
     pinned, kind = pinned.drop(name), _for_spark(kind)
     types = require("pyspark.sql.types", "spark")
     field = types.StructField(name, require("pyspark.sql.pandas.types", "spark").from_arrow_type(kind))
-    attach = partial(_attach, starts, name, kind, between)
-    return pinned.mapInArrow(attach, types.StructType([*pinned.schema, field])).localCheckpoint()
+    numbered, attach = by_position(pinned), partial(_attach, starts, name, kind, between)
+    joined = numbered.mapInArrow(attach, types.StructType([*numbered.schema, field]))
+    return joined.toDF(*pinned.columns, name).localCheckpoint()
 
 
 def _attach(

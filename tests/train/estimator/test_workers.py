@@ -234,6 +234,7 @@ def test_a_spark_frame_never_comes_to_the_driver(estimator, spark, monkeypatch):
 
     rows, fetched = task.frame(), []
     frame = VectorAssembler(inputCols=FEATURES, outputCol="features").transform(spark.createDataFrame(rows))
+    frame = frame.withColumn("a.b", frame["a"])
     with monkeypatch.context() as watching:
         for name in ("collect", "toArrow", "toPandas", "toLocalIterator"):
             fetch = getattr(type(frame), name)
@@ -278,6 +279,7 @@ def test_wrong_data_is_named_before_it_reaches_the_workers(estimator):
             estimator.fit(data, **columns)
 
 
+@pytest.mark.parametrize("_started", ["horovod"], indirect=True)
 def test_a_killed_worker_ends_with_the_unbroken_weights(estimator, tmp_path):
     class Dying(Callback):
         def after_train_iter(self, runner):
