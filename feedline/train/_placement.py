@@ -9,7 +9,9 @@ from feedline._extras import require
 from feedline.errors import ClusterError
 from feedline.train._scaling import Scaling, workers_that_fit
 
-_ATTEMPT_SECONDS = 3.0
+# How long to hold out for a size before trying fewer workers. If the room looks free, Ray is only slow, or has yet
+# to notice that a node is gone.
+_PATIENCE_IF_TAKEN, _PATIENCE_IF_FREE = 3.0, 20.0
 
 
 def check_feasible(scaling: Scaling, workers: int) -> None:
@@ -42,11 +44,13 @@ def reserve(scaling: Scaling, resources: Mapping[str, float], workers: int) -> t
     deadline = time.monotonic() + scaling.placement_group_timeout_s
     while (left := deadline - time.monotonic()) > 0:
         count = max(fewest, min(most, _capacity(resources)))
+        looks_free = workers_that_fit(resources, ray.available_resources()) >= count
+        patience = _PATIENCE_IF_FREE if looks_free else _PATIENCE_IF_TAKEN
         # GPUs exchange gradients fastest within a node, while workers without one each want a node's cores.
         group = ray.util.placement_group([dict(resources)] * count, "PACK" if "GPU" in resources else "SPREAD")
         placed = False
         try:
-            placed = _placed(group, left if count == fewest else min(left, _ATTEMPT_SECONDS))
+            placed = _placed(group, left if count == fewest else min(left, patience))
         finally:
             if not placed:
                 ray.util.remove_placement_group(group)
