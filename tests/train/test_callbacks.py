@@ -1,6 +1,8 @@
 """Each callback's output, read back by whatever it is meant for."""
 
 import json
+import sys
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -36,7 +38,7 @@ def play(callback, logdir, config=None, *, fail=False):
 @pytest.fixture(autouse=True)
 def _without_tensorflow(monkeypatch):
     """TensorBoard's own reader will do, and importing TensorFlow takes seconds."""
-    monkeypatch.setattr("tensorboard.compat.notf", True, raising=False)
+    monkeypatch.setitem(sys.modules, "tensorboard.compat.notf", ModuleType("notf"))
 
 
 def scalars(folder):

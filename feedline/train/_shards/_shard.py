@@ -195,7 +195,7 @@ class _Dealt(EpochOrder):
 
     @classmethod
     def of(cls, whole: EpochOrder, rank: int, world_size: int) -> _Dealt:
-        return cls(**vars(whole) | {"lanes": 1}, whole=whole, rank=rank, world_size=world_size)
+        return cls(whole.groups, whole.group_starts, 1, whole.key, whole, rank, world_size)
 
     @property
     def rows(self) -> int:
