@@ -269,9 +269,12 @@ def _start_embedded() -> None:
     # The API server asks cloud metadata addresses where it runs, even with the dashboard and usage statistics off.
     # The monitor is the autoscaler, which has nothing to do on one machine.
     with replaced(node, "start_api_server", _do_nothing), replaced(node, "start_monitor", _do_nothing):
-        sys.modules["ray"].init(
-            address="local", include_dashboard=False, logging_level=logging.ERROR, _node_ip_address="127.0.0.1"
-        )
+        try:
+            sys.modules["ray"].init(
+                address="local", include_dashboard=False, logging_level=logging.ERROR, _node_ip_address="127.0.0.1"
+            )
+        except Exception as error:  # a start that times out is a bare Exception
+            raise ClusterError(f"Cannot start Ray on this machine: {error}") from error
     logger.info("Started an embedded Ray cluster")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -84,7 +85,7 @@ class Config(Options):
     def load(cls, config: Config | Mapping[str, Any] | str | os.PathLike[str], storage_options: Any = None) -> Config:
         """From a dict, or from a YAML or JSON file. Every mistake that needs no data is found here."""
         if isinstance(config, str | os.PathLike):
-            config = _read_yaml(Location.of(config, storage_options))
+            config = _read_file(Location.of(config, storage_options))
         if not isinstance(config, Config | Mapping):
             raise ConfigError(f"A config is a dict, a YAML file's path or a Config, not a {type(config).__name__}.")
         loaded = config if isinstance(config, Config) else cls.parse(without_model_keys(config), "config")
@@ -137,14 +138,14 @@ def build_features(config: Config) -> tuple[tuple[Feature, ...], tuple[Feature, 
     return tuple(map(config._build, config.input_features or [])), tuple(map(config._build, config.output_features))
 
 
-def _read_yaml(file: Location) -> Mapping[str, Any]:
+def _read_file(file: Location) -> Mapping[str, Any]:
     try:
         with file.open() as stream:
-            content = yaml.safe_load(stream)
+            content = json.load(stream) if file.name.lower().endswith(".json") else yaml.safe_load(stream)
     except FileNotFoundError:
         raise ConfigError(f"There is no config file {file}.") from None
-    except yaml.YAMLError as error:
-        raise ConfigError(f"{file} is not valid YAML: {error}") from None
+    except (yaml.YAMLError, json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise ConfigError(f"Cannot parse the config file {file}: {error}") from None
     if not isinstance(content, Mapping):
         raise ConfigError(f"{file} must hold a mapping, with keys such as `output_features`.")
     return content

@@ -25,6 +25,7 @@ _FORMAT = StoredFormat("feedline-run", 1)
 RECORD = "run.json"
 PREPROCESSOR = "preprocessor.json"
 WEIGHTS = "model.safetensors"
+REPORT = "report.html"
 CHECKPOINTS = "checkpoints"
 
 
@@ -103,7 +104,8 @@ class RunWriter:
 
     def finish(self, preprocessor: Preprocessor, weights: bytes, record: Mapping[str, Any]) -> None:
         """The record goes last: without it the folder is no run."""
-        (self.folder / RECORD).remove()
+        for outdated in (RECORD, REPORT):
+            (self.folder / outdated).remove()
         preprocessor.save(self.folder / PREPROCESSOR)
         (self.folder / WEIGHTS).write_bytes(weights)
         stamp = _FORMAT.stamp({"feedline": __version__, "checksum": xxhash.xxh3_128_hexdigest(weights)})

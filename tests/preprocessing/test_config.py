@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,6 +52,11 @@ def test_defaults_columns_and_yaml(local, tmp_path):
     data = local.preprocess(pd.DataFrame({"x": [2, 4]}), tmp_path / "config.yaml")
     assert (tensor(data, "a").tolist(), tensor(data, "b").tolist()) == ([0, 1], [2, 4])
     assert Config.load(yaml.safe_load(data.config.to_yaml())) == Config.load(settings)
+
+
+def test_a_json_file_keeps_every_character(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(config(feature("\N{ROCKET}", "number"))))
+    assert Config.load(tmp_path / "config.json").input_features[0].name == "\N{ROCKET}"
 
 
 def test_ludwig_s_model_keys_give_one_warning():

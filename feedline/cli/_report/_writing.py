@@ -19,9 +19,7 @@ from feedline.engine._frames import open_source
 from feedline.errors import CacheError, FeedlineWarning
 from feedline.loader import PreparedData
 from feedline.sources import SourceOptions
-from feedline.train._run import RECORD, read_record
-
-PAGE = "report.html"
+from feedline.train._run import RECORD, REPORT, read_record
 
 
 class Stopwatch:
@@ -76,6 +74,6 @@ def write_page(run: Location, page: Location | None = None) -> Location:
         text = render(Run.read(run))
     except KeyError as error:
         raise CacheError(f"The run {run} is damaged: {RECORD} lacks {error}.") from None
-    page = page or run / PAGE
+    page = page or run / REPORT
     page.write_bytes(text.encode())
     return page
