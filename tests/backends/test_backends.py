@@ -14,8 +14,10 @@ from tests.tables import MIXED, mixed_frame
 
 def test_making_a_backend_starts_and_imports_nothing(tmp_path):
     source = """
-        import sys, feedline
-        for backend in (feedline.LocalBackend(), feedline.DaskBackend(), feedline.RayBackend("modin"), feedline.RayBackend()):
+        import sys
+        from feedline import DaskBackend, LocalBackend, RayBackend
+
+        for backend in (LocalBackend(), DaskBackend(), RayBackend("modin"), RayBackend()):
             backend.df_engine.parallelism
         assert not {"ray", "dask", "modin", "torch"} & set(sys.modules)
     """

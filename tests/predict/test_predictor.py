@@ -1,7 +1,6 @@
 import json
 import os
 
-import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
