@@ -19,7 +19,7 @@ from feedline.errors import DataError
 from feedline.preprocessing import Config, Feature
 from feedline.preprocessing._inference import resolve
 from feedline.preprocessing._pipeline import fit_sources
-from feedline.preprocessing._preprocessor import _has_column
+from feedline.preprocessing._preprocessor import has_column
 from feedline.sources import Source
 from feedline.split._shares import TRAIN
 
@@ -108,7 +108,7 @@ def _named(table: Any, columns: list[str] | None = None) -> Any:
 
 def _inputs_only(config: Config, source: Source, engine: PandasEngine) -> tuple[Config, list[str]]:
     # An output that the table has stays for the inference, which then does not take it for an input.
-    outputs = [feature for feature in config.output_features if _has_column(source, feature.source_column)]
+    outputs = [feature for feature in config.output_features if has_column(source, feature.source_column)]
     resolved, notes = resolve(config.model_copy(update={"output_features": outputs}), source, engine)
     settings = resolved.model_dump(include={"input_features", "defaults", "source"}, exclude_unset=True)
     for entry in (*settings.get("input_features", ()), *settings.get("defaults", {}).values()):

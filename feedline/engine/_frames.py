@@ -51,18 +51,18 @@ def open_source(
         return _InMemory(data, options)
     if isinstance(data, pa.RecordBatch):
         return _InMemory(pa.table(data), options)
-    if _is(data, "polars", "DataFrame", "LazyFrame"):
+    if is_instance_of(data, "polars", "DataFrame", "LazyFrame"):
         return _InMemory(data.lazy().collect().to_arrow(), options)
-    if _is(data, "dask.dataframe", "DataFrame"):
-        runner: DataFrameEngine = _dask_engine(engine)
+    if is_instance_of(data, "dask.dataframe", "DataFrame"):
+        runner: DataFrameEngine = dask_engine_for(engine)
         return _Partitioned(data.columns, options, runner, partial(runner.partitions, data))
-    if _is(data, "modin.pandas", "DataFrame"):
+    if is_instance_of(data, "modin.pandas", "DataFrame"):
         runner = engine if isinstance(engine, ModinEngine) else ModinEngine()
         return _Partitioned(data.columns, options, runner, partial(runner.partitions, data))
-    if _is(data, "ray.data", "Dataset"):
+    if is_instance_of(data, "ray.data", "Dataset"):
         blocks = in_order(data)
         return _Partitioned(blocks.columns() or [], options, RayTasks(), blocks.to_arrow_refs)
-    if _is(data, "pyspark.sql", "DataFrame"):
+    if is_instance_of(data, "pyspark.sql", "DataFrame"):
         return _OnSpark(data, options)
     raise ConfigError(
         "A source is a path, glob, folder or URL, a pandas, Dask, Modin, Polars or Spark frame, an Arrow table or "
@@ -70,11 +70,11 @@ def open_source(
     )
 
 
-def _is(data: Any, module: str, *classes: str) -> bool:
+def is_instance_of(data: Any, module: str, *classes: str) -> bool:
     return module in sys.modules and isinstance(data, tuple(getattr(sys.modules[module], name) for name in classes))
 
 
-def _dask_engine(engine: DataFrameEngine) -> DaskEngine:
+def dask_engine_for(engine: DataFrameEngine) -> DaskEngine:
     """The backend's engine if it is Dask; but a frame may live on the cluster of the user's own client."""
     if isinstance(engine, DaskEngine) and not engine.in_process:
         return engine

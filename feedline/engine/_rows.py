@@ -52,7 +52,7 @@ class RowRange:
     def slices(self, name: str, row_ids: np.ndarray | None = None) -> list[pa.Array]:
         """A column, or its values for the ascending `row_ids`, as one array or more from each piece."""
         arrays = []
-        for index in _overlapping(self.edges, self.start, self.stop):
+        for index in overlapping(self.edges, self.start, self.stop):
             if (index, name) not in self._read:
                 table = self.pieces[index].select([name])
                 self._read.update(zip(((index, each) for each in table.column_names), table.columns, strict=True))
@@ -82,7 +82,7 @@ class Rows:
 
     def submit(self, fn: Callable[[RowRange], Any], start: int, stop: int) -> Handle:
         """A task that calls `fn` with these rows, and receives only the pieces that they lie in."""
-        used = _overlapping(self.edges, start, stop)
+        used = overlapping(self.edges, start, stop)
         task = partial(_call_with_range, fn, start, stop, self.edges[used.start : used.stop + 1])
         pieces = self.pieces[used.start : used.stop]
         return self.engine.submit(task, *pieces) if self._held else self.engine.submit(partial(task, *pieces))
@@ -93,7 +93,7 @@ def cut(start: int, stop: int, rows: int) -> list[tuple[int, int]]:
     return [(first, min(first + rows, stop)) for first in range(start, stop, rows)]
 
 
-def _overlapping(edges: Sequence[int], start: int, stop: int) -> range:
+def overlapping(edges: Sequence[int], start: int, stop: int) -> range:
     return range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
 
 

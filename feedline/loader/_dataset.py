@@ -46,7 +46,7 @@ class Dataset:
 
     def steps(self, batch_size: int) -> int:
         """How many global batches an epoch has."""
-        _check_whole("batch_size", batch_size, least=1)
+        check_whole("batch_size", batch_size, least=1)
         return -(-len(self) // batch_size)
 
     def batches(
@@ -64,13 +64,13 @@ class Dataset:
 
         Step k holds the same rows for any `world_size`. Without `shuffle`, rows come in source order.
         """
-        _check_whole("start_step", start_step, least=0)
+        check_whole("start_step", start_step, least=0)
         steps = range(start_step, self.steps(batch_size))
         return self._stream(steps, batch_size, (seed, epoch) if shuffle else None, rank, world_size)
 
     def scan(self, batch_size: int, rank: int = 0, world_size: int = 1) -> Generator[Tensors, None, None]:
         """This rank's own run of whole batches, in source order. For evaluation: ranks' steps are not equal."""
-        _check_rank(rank, world_size)
+        check_rank(rank, world_size)
         counts = share_sizes(self.steps(batch_size), world_size)
         first = int(counts[:rank].sum())
         return self._stream(range(first, first + int(counts[rank])), batch_size, None, 0, 1)
@@ -116,7 +116,7 @@ class Dataset:
     def _stream(
         self, steps: range, batch_size: int, seed_and_epoch: tuple[int, int] | None, rank: int, world_size: int
     ) -> Generator[Tensors, None, None]:
-        _check_rank(rank, world_size)
+        check_rank(rank, world_size)
         order = self._order(seed_and_epoch)
         return stream(self._stored, self.preprocessor.features, order, steps, batch_size, rank, world_size)
 
@@ -126,13 +126,13 @@ class Dataset:
         return EpochOrder.shuffled(self._stored.group_rows, self._stored.part.lanes, *seed_and_epoch)
 
 
-def _check_whole(name: str, value: Any, *, least: int) -> None:
+def check_whole(name: str, value: Any, *, least: int) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         raise ConfigError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
 
 
-def _check_rank(rank: int, world_size: int) -> None:
-    _check_whole("world_size", world_size, least=1)
-    _check_whole("rank", rank, least=0)
+def check_rank(rank: int, world_size: int) -> None:
+    check_whole("world_size", world_size, least=1)
+    check_whole("rank", rank, least=0)
     if rank >= world_size:
         raise ConfigError(f"`rank` must be below `world_size` ({world_size}), but is {rank}.")

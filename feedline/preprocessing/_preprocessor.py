@@ -61,7 +61,7 @@ class Preprocessor:
         engine = PandasEngine()
         try:
             opened = self._open(source, engine, source_options)
-            present = [feature for feature in self.outputs if _has_column(opened, feature.column)]
+            present = [feature for feature in self.outputs if has_column(opened, feature.column)]
             parser = self._parser(opened, engine, [*self.inputs, *present])
             parts = opened.map(partial(_parse_all, parser), engine, parser.source_columns, repetitive=parser.repetitive)
         finally:
@@ -170,7 +170,7 @@ def _file_at(url: str | os.PathLike[str] | Location, storage_options: Mapping[st
     return location / "preprocessor.json" if is_folder else location
 
 
-def _has_column(source: Source, name: str) -> bool:
+def has_column(source: Source, name: str) -> bool:
     try:
         source.match(name)
     except DataError:

@@ -39,7 +39,7 @@ class RawColumns:
 
     def read(self, rows: RowRange, row_ids: np.ndarray | None = None) -> dict[str, pa.ChunkedArray]:
         return {
-            name: pa.chunked_array([_cast(each, kind) for each in rows.slices(raw_name(name), row_ids)], kind)
+            name: pa.chunked_array([cast_losslessly(each, kind) for each in rows.slices(raw_name(name), row_ids)], kind)
             for name, kind in self.types.items()
         }
 
@@ -56,13 +56,13 @@ def _survey(names: Sequence[str], typed: Sequence[str], block: Block) -> dict[st
     seen = {}
     for name in names:
         slices = block.rows.slices(raw_name(name))
-        samples = [pa.table({name: _telling_values(each)}) for each in slices] if name in typed else []
+        samples = [pa.table({name: telling_values(each)}) for each in slices] if name in typed else []
         lossless = set() if name in typed else set.intersection(*map(lossless_types, slices))
         seen[name] = _Seen(samples, lossless, any(each.null_count for each in slices))
     return seen
 
 
-def _telling_values(values: pa.Array) -> pa.Array:
+def telling_values(values: pa.Array) -> pa.Array:
     """An integer column's extremes, which decide whether floats can hold it; otherwise any one value."""
     if pa.types.is_integer(values.type):
         return pa.array(pc.min_max(values).as_py().values(), values.type)
@@ -70,7 +70,7 @@ def _telling_values(values: pa.Array) -> pa.Array:
     return first.dictionary_decode() if pa.types.is_dictionary(first.type) else first
 
 
-def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
+def cast_losslessly(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if values.null_count == len(values):
         return pa.nulls(len(values), kind)
     return (as_text(values) if is_text(kind) and not is_text(values.type) else values).cast(kind)

@@ -64,7 +64,9 @@ class _Fit:
             step_scheduler_each_batch=settings.scheduler_step_freq == "batch",
             mixed_precision=settings.use_mixed_precision,
         )
-        self._steps_per_epoch = job.training_set.steps(settings.batch_size)
+        assert settings.batch_size is not None  # The driver has settled it.
+        self._batch_size = settings.batch_size
+        self._steps_per_epoch = job.training_set.steps(self._batch_size)
         self._last_step = min(self._steps_per_epoch * (settings.epochs or 1), settings.max_steps or 2**62)
         self._standing = _Standing()
         self._reported_at = 0.0
@@ -114,7 +116,7 @@ class _Fit:
         runner, epoch = self._runner, len(self._standing.history)
         self._tell(Advanced(epoch + 1, runner.totals.rows))
         batches = self._job.training_set.batches(
-            self._settings.batch_size,
+            self._batch_size,
             seed=self._settings.seed,
             epoch=epoch,
             rank=self._context.rank,
@@ -161,7 +163,7 @@ class _Fit:
             scores.add(runner.model({name: runner.batch[name] for name in self._inputs}), runner.batch)
 
         # Without gradients to keep, a batch four times the size of a training share fits in the same memory.
-        share = math.ceil((self._settings.batch_size or 1) / self._context.world_size)
+        share = math.ceil(self._batch_size / self._context.world_size)
         rows = max(share, min(4 * share, _EVALUATION_ROWS))
         batches = dataset.scan(rows, rank=self._context.rank, world_size=self._context.world_size)
         with contextlib.closing(batches):

@@ -73,7 +73,7 @@ class RayGroup(WorkerGroup):
     def execute_single_async(self, worker_index: int, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self._check_running()
         self._check_index(worker_index)
-        with _explaining_pickling():
+        with explaining_pickling():
             return self.actors[worker_index].feedline_execute.remote(func, args, kwargs)
 
     def execute_async(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Any]:
@@ -98,7 +98,7 @@ class RayGroup(WorkerGroup):
         The first failure stops every worker, and so does closing the generator early.
         """
         self._check_running()
-        with _explaining_pickling():
+        with explaining_pickling():
             shipped = self._ray.put(func)
         actors, self.busy = self.actors, True
         try:
@@ -244,7 +244,7 @@ def listen(stream: Generator[tuple[int, Any], None, None], listener: Listener) -
 
 
 @contextlib.contextmanager
-def _explaining_pickling() -> Iterator[None]:
+def explaining_pickling() -> Iterator[None]:
     try:
         yield
     except TypeError as error:

@@ -92,7 +92,7 @@ class ModelTrainer:
         self._executor = executor = Executor(
             self._scaling, max_retries=job.settings.max_retries, setup=self._worker_setup
         )
-        described = _storable(job.settings.config) | job.settings.recorded()
+        described = storable_config(job.settings.config) | job.settings.recorded()
         with notifying(self._callbacks, self._log_folder(writer), described):
             with self:
                 outcome, workers = self._supervise(executor, job, writer, checkpoint)
@@ -208,7 +208,7 @@ class ModelTrainer:
         return {
             "network": models.DefaultNetwork.version if job.recipe.default_network else None,
             "settings": job.settings.recorded(),
-            "config": _storable(job.settings.config),
+            "config": storable_config(job.settings.config),
             "strategy": self._scaling.chosen_strategy() if self._scaling else None,
             "digest": job.training_set.digest,
             "rows": {name: len(dataset or ()) for name, dataset in sets.items()},
@@ -220,12 +220,12 @@ class ModelTrainer:
         }
 
 
-def _storable(config: Mapping[Any, Any]) -> dict[str, Any]:
+def storable_config(config: Mapping[Any, Any]) -> dict[str, Any]:
     """The part of the creators' config that is plain data, less anything named like a secret."""
     stored = {}
     for key, value in config.items():
         if isinstance(key, str) and not _SECRET_KEY.search(key):
             with contextlib.suppress(TypeError, ValueError):
-                plain = _storable(value) if isinstance(value, Mapping) else json.loads(json.dumps(value))
+                plain = storable_config(value) if isinstance(value, Mapping) else json.loads(json.dumps(value))
                 stored[key] = redact(plain) if isinstance(plain, str) else plain
     return stored

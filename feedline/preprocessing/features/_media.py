@@ -85,7 +85,7 @@ class MediaFeature(Feature):
         files = files_of(values)
         if not self.lazy:
             return self._decode_all(files)
-        paths = np.array([self._storable(file) for file in files], f"S{_LONGEST_PATH}")
+        paths = np.array([self.storable_config(file) for file in files], f"S{_LONGEST_PATH}")
         return paths.view(np.uint8).reshape(len(files), _LONGEST_PATH)
 
     def load(self, stored: np.ndarray) -> np.ndarray:
@@ -186,7 +186,7 @@ class MediaFeature(Feature):
             )
         return None
 
-    def _storable(self, file: File | None) -> bytes:
+    def storable_config(self, file: File | None) -> bytes:
         if isinstance(file, bytes):
             problem = "holds the files' own bytes"
         elif file and redact(file) != file:

@@ -27,7 +27,7 @@ from feedline.train._estimator._replicas import Replicas, checked_path
 from feedline.train._estimator._reporter import Reporter, logger
 from feedline.train._executor import Executor
 from feedline.train._scaling import Scaling
-from feedline.train._trainer import _storable
+from feedline.train._trainer import storable_config
 
 Names = Sequence[str] | str | None
 Path = str | os.PathLike[str]
@@ -135,7 +135,7 @@ class PyTorchRayEstimator:
             span = range(done["epochs"], done["epochs"] + amounts.epochs) if amounts.epochs else None
             last_step = done["step"] + amounts.max_steps if amounts.max_steps else None
             if listeners:
-                held.enter_context(notifying(listeners, self._log_folder(), _storable(self.config) | lengths))
+                held.enter_context(notifying(listeners, self._log_folder(), storable_config(self.config) | lengths))
             self._replicas.run(Fit(training, validation, hooks, span, last_step, profile), reporter)
         return [each.overall if reduce_results else each.of_each(synced=self._sync_stats) for each in reporter.epochs]
 

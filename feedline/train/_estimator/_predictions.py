@@ -20,9 +20,9 @@ from feedline.cache._store import default_cache_dir
 from feedline.engine import DataFrameEngine, ModinEngine, PandasEngine
 from feedline.engine._arrow import to_pandas
 from feedline.engine._base import in_order
-from feedline.engine._frames import _dask_engine, _is
+from feedline.engine._frames import dask_engine_for, is_instance_of
 from feedline.engine._ray_tasks import RayTasks
-from feedline.engine._rows import _overlapping
+from feedline.engine._rows import overlapping
 from feedline.errors import DataError
 from feedline.preprocessing._encoding import tensor_column
 from feedline.train._estimator import _spark
@@ -51,7 +51,7 @@ class _Predicted:
 
     def between(self, start: int, stop: int) -> pa.Array:
         edges = list(itertools.accumulate((piece.rows for piece in self.pieces), initial=0))
-        used = _overlapping(edges, start, stop) if stop > start else range(1)
+        used = overlapping(edges, start, stop) if stop > start else range(1)
         column = pa.concat_tables(self.pieces[index].table() for index in used)[NAME]
         # `concat_arrays` always copies, so the result outlives the pieces.
         return pa.concat_arrays([column.combine_chunks().slice(min(start - edges[used[0]], len(column)), stop - start)])
@@ -74,16 +74,16 @@ class Predicting:
             pinned = data.localCheckpoint()
             with self._predicted(pinned, in_files=True) as (predicted, _):
                 return _spark.with_column(pinned, NAME, predicted.between(0, 0).type, predicted.between)
-        if _is(data, "ray.data", "Dataset"):
+        if is_instance_of(data, "ray.data", "Dataset"):
             return self._of_ray_dataset(in_order(data))
-        if _is(data, "dask.dataframe", "DataFrame"):
-            return self._of_partitions(data, _dask_engine(PandasEngine()))
-        if _is(data, "modin.pandas", "DataFrame"):
+        if is_instance_of(data, "dask.dataframe", "DataFrame"):
+            return self._of_partitions(data, dask_engine_for(PandasEngine()))
+        if is_instance_of(data, "modin.pandas", "DataFrame"):
             return self._of_partitions(data, ModinEngine())
         return self._of_local(data)
 
     def _of_local(self, data: Any) -> Any:
-        polars = _is(data, "polars", "DataFrame", "LazyFrame")
+        polars = is_instance_of(data, "polars", "DataFrame", "LazyFrame")
         rows = data.lazy().collect() if polars else data
         stored = not (polars or isinstance(data, XShards | pd.DataFrame | pa.Table | pa.RecordBatch))
         with self._predicted(rows, whole=stored) as (predicted, feed):
@@ -95,7 +95,7 @@ class Predicting:
             return XShards(_attached(each, column[a:b]) for each, (a, b) in zip(rows.collect(), edges, strict=True))
         if polars:
             rows = rows.with_columns(require("polars", "dev").Series(NAME, column))
-            return rows.lazy() if _is(data, "polars", "LazyFrame") else rows
+            return rows.lazy() if is_instance_of(data, "polars", "LazyFrame") else rows
         return _attached(rows, column)
 
     def _of_ray_dataset(self, blocks: Any) -> Any:

@@ -10,11 +10,11 @@ from typing import Any
 import pyarrow as pa
 
 from feedline._extras import require
-from feedline.engine._frames import _is, by_position
+from feedline.engine._frames import by_position, is_instance_of
 
 
 def is_frame(data: Any) -> bool:
-    return _is(data, "pyspark.sql", "DataFrame")
+    return is_instance_of(data, "pyspark.sql", "DataFrame")
 
 
 def with_arrays(frame: Any) -> Any:

@@ -16,7 +16,7 @@ from feedline import _ray
 from feedline.engine._ray_tasks import RayTasks
 from feedline.engine._tasks import local_cpus
 from feedline.errors import ConfigError, DataError
-from feedline.loader._dataset import _check_whole
+from feedline.loader._dataset import check_whole
 from feedline.loader._order import share_sizes
 
 
@@ -35,7 +35,7 @@ class XShards:
         rows = count_rows(data)
         if num_shards is None:
             num_shards = max(1, min(rows, local_cpus()))
-        _check_whole("num_shards", num_shards, least=1)
+        check_whole("num_shards", num_shards, least=1)
         edges = itertools.pairwise([0, *np.cumsum(share_sizes(rows, num_shards)).tolist()])
         return XShards(_combined([data], partial(_cut, start, stop)) for start, stop in edges)
 

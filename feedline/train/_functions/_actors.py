@@ -8,7 +8,7 @@ from feedline._extras import require
 from feedline.errors import ConfigError, TrainingError
 from feedline.train._actor import Worker
 from feedline.train._executor import Executor
-from feedline.train._ray_group import RayGroup, _explaining_pickling
+from feedline.train._ray_group import RayGroup, explaining_pickling
 
 
 class TrainWorkerGroup:
@@ -24,7 +24,7 @@ class TrainWorkerGroup:
         self._group = self._executor.group
         self._executor.start()
         try:
-            with _explaining_pickling():
+            with explaining_pickling():
                 made = [actor.feedline_construct.remote(args, kwargs) for actor in self._group.actors]
             self._group.gather(made)
         except BaseException:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from feedline._extras import require
 from feedline._messages import unknown
 from feedline.errors import ConfigError, DataError
-from feedline.loader._dataset import _check_whole
+from feedline.loader._dataset import check_whole
 from feedline.loader._order import EpochOrder, share_sizes
 from feedline.preprocessing._encoding import ROW
 from feedline.train._shards._table import SharedTable, column_array
@@ -153,7 +153,7 @@ class Shard:
         most, fewest = int(counts[0]), int(counts[-1])
         if batch_size is None:
             batch_size, drop_last = max(most, 1), False
-        _check_whole("batch_size", batch_size, least=1)
+        check_whole("batch_size", batch_size, least=1)
         if drop_last:
             return np.full(fewest // batch_size, batch_size)
         steps = -(-most // batch_size)

@@ -24,7 +24,7 @@ from feedline.engine._rows import cut
 from feedline.errors import ConfigError, StorageError
 from feedline.loader import Dataset, PreparedData
 from feedline.preprocessing._natural import lossless_types
-from feedline.preprocessing._raw import _telling_values
+from feedline.preprocessing._raw import telling_values
 from feedline.sources import BadValues, Chunk, Source, Spelling, Workers, as_numbers, as_text, looks_like, unify
 from feedline.sources._file_source import FileSource
 from feedline.sources._values import contiguous, matches
@@ -119,7 +119,7 @@ def _stage_partition(readings: Mapping[str, Spelling | None], folder: Location, 
                 partition.misjudged.add(name)
             else:
                 columns[name] = values
-        partition.samples.append({name: _telling_values(values) for name, values in columns.items()})
+        partition.samples.append({name: telling_values(values) for name, values in columns.items()})
         rows = pa.record_batch(columns)
         for start, stop in cut(0, len(rows), max(1, len(rows) * _PIECE_BYTES // max(rows.nbytes, 1))):
             # Spark's workers have no line to Ray.

@@ -14,11 +14,11 @@ import pyarrow as pa
 from feedline._extras import require
 from feedline._storage import Location, unique_name
 from feedline.loader import Dataset
-from feedline.loader._dataset import _check_rank, _check_whole
+from feedline.loader._dataset import check_rank, check_whole
 from feedline.loader._order import EpochOrder, lane_count, share_positions, share_sizes
 from feedline.loader._stream import stream
 from feedline.preprocessing._encoding import tensor_column
-from feedline.preprocessing._raw import _cast
+from feedline.preprocessing._raw import cast_losslessly
 
 _GROUP_BYTES = 1 << 20
 _RUN_BYTES = 8 << 20
@@ -44,7 +44,7 @@ class SharedTable(ABC):
         """This rank's share of each of these global batches."""
 
     def steps(self, batch_size: int) -> int:
-        _check_whole("batch_size", batch_size, least=1)
+        check_whole("batch_size", batch_size, least=1)
         return -(-len(self) // batch_size)
 
     def batches_per_run(self, batch_size: int) -> int:
@@ -63,13 +63,13 @@ class SharedTable(ABC):
         start_step: int = 0,
     ) -> Generator[pa.Table, None, None]:
         """This rank's share, which may be empty, of each global batch. Step k has the same rows for any world size."""
-        _check_rank(rank, world_size)
+        check_rank(rank, world_size)
         steps = range(start_step, self.steps(batch_size))
         return self.read(self.order((seed, epoch) if shuffle else None), steps, batch_size, rank, world_size)
 
     def scan(self, batch_size: int, rank: int = 0, world_size: int = 1) -> Generator[pa.Table, None, None]:
         """This rank's own run of whole batches. The runs, in rank order, are the source."""
-        _check_rank(rank, world_size)
+        check_rank(rank, world_size)
         counts = share_sizes(self.steps(batch_size), world_size)
         first = int(counts[:rank].sum())
         return self.read(self.order(None), range(first, first + int(counts[rank])), batch_size)
@@ -170,7 +170,7 @@ class StagedTable(SharedTable):
         cuts = np.searchsorted(row_ids, self._edges)
         for index in np.flatnonzero(np.diff(cuts)).tolist():
             taken = self._pieces[index].table().take(row_ids[cuts[index] : cuts[index + 1]] - self._edges[index])
-            columns = [_cast(taken[field.name].combine_chunks(), field.type) for field in self.schema]
+            columns = [cast_losslessly(taken[field.name].combine_chunks(), field.type) for field in self.schema]
             yield pa.table(columns, schema=self.schema)
 
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from feedline._extras import require
 from feedline.errors import ConfigError
-from feedline.train._trainer import _storable
+from feedline.train._trainer import storable_config
 from feedline.train.callbacks._loggers import Folder, FolderCallback
 from feedline.train.callbacks._values import chosen, flat, measurements, one_rank
 
@@ -55,7 +55,7 @@ class MLflowLoggerCallback(FolderCallback):
         self._client = mlflow.MlflowClient(uri, self._registry_uri)
         self.run_id = self._client.create_run(self._experiment(), tags=self._tags).info.run_id
         self._rounds = 0
-        settings = flat(_storable(config)) if isinstance(config, Mapping) else {}
+        settings = flat(storable_config(config)) if isinstance(config, Mapping) else {}
         parameters = [mlflow.entities.Param(_allowed(name), str(value)) for name, value in settings.items()]
         self._client.log_batch(self.run_id, params=parameters)
 
