@@ -17,6 +17,10 @@ __all__ = [
 class FeedlineError(Exception):
     """Something that the user can mend; the message says what."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # Dask's workers rebuild an exception that lacks this in a way that fails for one with two built-in bases.
+        return type(self), self.args, vars(self)
+
 
 class ConfigError(FeedlineError, ValueError):
     """A wrong argument or config value."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -16,6 +17,7 @@ from feedline.errors import ClusterError
 
 OnDone = Callable[[int], None] | None
 _ANSWER_SECONDS = 10
+_STOP_SECONDS = 30
 
 
 class Scheduler(Protocol):
@@ -114,16 +116,30 @@ class Cluster:
                     on_done(positions[future.key])
         except BaseException:
             self.client.cancel(futures)
+            self._wait_until_stopped({key for handle in handles for key in handle.dask})
             raise
         return self.client.gather(futures)
 
+    def _wait_until_stopped(self, keys: set[Any]) -> None:
+        """A cancelled task runs to its end, and could write a file after the failure has been cleaned up."""
+        deadline = time.monotonic() + _STOP_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.05)
+            running = self.client.run(_running_keys, on_error="ignore").values()
+            if not any(keys.intersection(each) for each in running):
+                return
+
     def keep(self, handles: Sequence[Handle]) -> list[Handle]:
-        return self.client.persist(list(handles))
+        return self.client.persist(list(handles)) if handles else []
 
     def close(self) -> None:
         if isinstance(self._address, str) and self._client is not None:
             self._client.close()
             self._client = None
+
+
+def _running_keys(dask_worker: Any) -> list[Any]:
+    return [task.key for task in dask_worker.state.all_running_tasks]
 
 
 class OnRay:

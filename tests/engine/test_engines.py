@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 
+from feedline import errors
 from feedline.engine import DaskEngine, ModinEngine, PandasEngine, get_engine, register_engine
-from feedline.errors import ConfigError, DataError
+from feedline.errors import ConfigError
 
 FRAME = pd.DataFrame({"x": np.arange(10), "tags": [[i, i] for i in range(10)], "raw": [b"\xff"] * 10})
 
@@ -28,13 +29,14 @@ def test_tasks_run_off_the_calling_thread(engine):
 
 
 def test_a_task_s_error_arrives_as_itself(engine):
-    def fail(item):
+    def fail(kind, item):
         if item == 2:
-            raise DataError("row 2 is bad")
+            raise kind("row 2 is bad")
 
-    with pytest.raises(DataError) as caught:
-        engine.map(fail, range(5))
-    assert str(caught.value) == "row 2 is bad"
+    for kind in (errors.DataError, errors.SourceNotFoundError, errors.StorageError, errors.MissingExtraError):
+        with pytest.raises(kind) as caught:
+            engine.map(partial(fail, kind), range(5))
+        assert (type(caught.value), str(caught.value)) == (kind, "row 2 is bad")
 
 
 def test_frames_keep_their_order_index_and_objects(engine):
