@@ -211,6 +211,7 @@ class Runner:
             if name in state:
                 part.load_state_dict(state[name])
         self.global_step = state["global_step"]
+        self.model.zero_grad()  # They were the old weights' gradients, and a step that accumulates would add to them.
 
     def _stateful(self) -> dict[str, Any]:
         parts = {name: getattr(self, name) for name in ("model", "optimizer", "scheduler", "criterion")}
