@@ -13,10 +13,20 @@ SETUPS = [
 @pytest.fixture(scope="session")
 def dask_cluster():
     """The address of a real `distributed` scheduler with two worker processes, on loopback."""
+    import dask
     from distributed import LocalCluster
 
+    # It lives for the whole session, and with Dask's own intervals an idle worker takes a tenth of a core.
+    quiet = {
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "60s",
+        "distributed.worker.memory.monitor-interval": "60s",
+        "distributed.worker.profile.enabled": False,
+    }
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+    with dask.config.set(quiet):
+        cluster = LocalCluster(n_workers=2, threads_per_worker=1, **options)
+    with cluster:
         yield cluster.scheduler_address
 
 
