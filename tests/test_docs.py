@@ -25,7 +25,7 @@ def scripts():
             yield pytest.param(source, id=page.name, marks=marks)
 
 
-@pytest.mark.parametrize("source", scripts())
+@pytest.mark.parametrize("source", list(scripts()))
 def test_a_page_s_python_runs(source, tmp_path, monkeypatch, request):
     if NEEDS_A_CLUSTER.search(source):
         request.getfixturevalue("ray_session")

@@ -126,7 +126,9 @@ def test_two_nodes_share_files_and_give_up_after_max_retries(tmp_path):
 
         with local_cluster([1, 1]) as cluster:
             os.environ["RAY_ADDRESS"] = cluster.address
-            with train.Trainer(train.BackendConfig(), 2, logdir="memory://logs", max_retries=0) as trainer:
+            # A whole node each: Ray only tries to spread workers that could share one.
+            options = {"resources_per_worker": {"CPU": 1}, "logdir": "memory://logs", "max_retries": 0}
+            with train.Trainer(train.BackendConfig(), 2, **options) as trainer:
                 print(*(value for result in trainer.run(train_func, dataset="rows.csv") for value in result))
                 assert trainer.load_checkpoint_from_path(trainer.latest_checkpoint_dir)["epoch"] == 1
                 with pytest.raises(train.WorkersLostError, match="max_retries"):
