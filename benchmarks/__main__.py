@@ -8,8 +8,9 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+from benchmarks.clicks import ROWS
 from benchmarks.measure import Job, measure
-from benchmarks.targets import BIG, TARGETS, Figures, Target
+from benchmarks.targets import TARGETS, Figures, Target
 
 RESULTS = Path(__file__).parent / "results"
 GROUPS = list(dict.fromkeys(target.group for target in TARGETS))
@@ -17,12 +18,12 @@ GROUPS = list(dict.fromkeys(target.group for target in TARGETS))
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)}; by default all but ludwig")
+    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)}; by default all but Ludwig's")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"no such group: {', '.join(unknown)}")
-    groups = options.groups or [group for group in GROUPS if group != "ludwig"]
+    groups = options.groups or [group for group in GROUPS if not group.startswith("ludwig")]
     targets = [target for target in TARGETS if target.group in groups]
 
     # Made beforehand, or the first job's peak memory would be that of making them.
@@ -32,7 +33,7 @@ def main() -> None:
             wanted := {k: job.arguments[k] for k in job.arguments.keys() & {"shape", "rows"}}
         ):
             measure(Job("data", "clicks:prepare", wanted))
-    for rows in (2_000_000, BIG) if "loader-scale" in groups else (2_000_000,):
+    for rows in {job.arguments.get("rows", ROWS) for job in jobs if job.name.startswith(("loader:", "prediction:"))}:
         measure(Job("data", "loader:prepare", {"rows": rows}))
 
     runs: dict[Job, list[Figures]] = defaultdict(list)

@@ -150,5 +150,5 @@ TARGETS = [
         "seconds",
         1 / 5,
     ),
-    Target("ludwig", "Clicks / Ludwig", LOCAL, Job("Ludwig", "clicks:ludwig", once=True), "seconds", 1 / 70),
+    Target("ludwig-clicks", "Clicks / Ludwig", LOCAL, Job("Ludwig", "clicks:ludwig", once=True), "seconds", 1 / 70),
 ]

@@ -31,7 +31,7 @@ EXTRAS = {
     "spark": ("pyspark",),
     "s3": ("s3fs",),
     "http": ("aiohttp",),
-    "excel": ("python_calamine",),
+    "excel": ("python_calamine", "openpyxl"),
     "html": ("lxml",),
     "sas": ("pyreadstat",),
     "spss": ("pyreadstat",),
