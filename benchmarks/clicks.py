@@ -145,6 +145,6 @@ def ludwig(folder):
     source = source_of()
     model = LudwigModel(config_of(), backend={"type": "local", "cache_dir": str(folder)})
     yield
-    prepared = model.preprocess(dataset=source, skip_save_processed_input=False)
+    prepared = model.preprocess(dataset=source, data_format="parquet", skip_save_processed_input=False)
     yield
     assert sum(map(len, list(prepared)[:3])) == ROWS

@@ -32,7 +32,7 @@ def ludwig(folder):
     }
     source, model = source_of(rows=ROWS), LudwigModel(config, backend={"type": "local", "cache_dir": str(folder)})
     yield
-    statistics = model.train(dataset=source, output_directory=str(folder / "run"))
+    statistics = model.train(dataset=source, data_format="parquet", output_directory=str(folder / "run"))
     yield
     assert next(iter(statistics)).test["label"]["roc_auc"][-1] > 0.5
 
