@@ -17,7 +17,7 @@ from feedline.cache._layout import Tensors
 from feedline.cache._reading import StoredRows
 from feedline.errors import ConfigError
 from feedline.loader._batcher import Batcher
-from feedline.loader._order import EpochOrder, share_sizes
+from feedline.loader._order import EpochOrder, own_steps
 from feedline.loader._stream import stream
 from feedline.preprocessing import Preprocessor
 from feedline.preprocessing._encoding import tensor_column
@@ -71,9 +71,7 @@ class Dataset:
     def scan(self, batch_size: int, rank: int = 0, world_size: int = 1) -> Generator[Tensors, None, None]:
         """This rank's own run of whole batches, in source order. For evaluation: ranks' steps are not equal."""
         check_rank(rank, world_size)
-        counts = share_sizes(self.steps(batch_size), world_size)
-        first = int(counts[:rank].sum())
-        return self._stream(range(first, first + int(counts[rank])), batch_size, None, 0, 1)
+        return self._stream(own_steps(self.steps(batch_size), rank, world_size), batch_size, None, 0, 1)
 
     def to_arrow(self) -> pa.Table:
         """All the rows in source order: a column for each feature, and `__row__`, the position in the source."""

@@ -87,6 +87,12 @@ def share_sizes(rows: int, workers: int) -> np.ndarray:
     return rows // workers + (np.arange(workers) < rows % workers)
 
 
+def own_steps(steps: int, rank: int, world_size: int) -> range:
+    """A worker's run of whole batches. The runs, in rank order, are all the steps."""
+    starts = _starts(share_sizes(steps, world_size))
+    return range(int(starts[rank]), int(starts[rank + 1]))
+
+
 def share_positions(
     steps: np.ndarray, batch_size: int, rows: int, lanes: int, rank: int, world_size: int
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -15,6 +15,7 @@ from feedline.errors import ConfigError, DataError
 from feedline.preprocessing._config import Config, FeatureConfig
 from feedline.preprocessing.features._binary import is_truth, meanings
 from feedline.sources import Chunk, Source, Workers, as_text, looks_like
+from feedline.sources._source import loosely
 from feedline.sources._values import MARKERS, contiguous, is_text, matches
 
 VERSION = 1
@@ -82,9 +83,7 @@ def resolve(config: Config, source: Source, workers: Workers) -> tuple[Config, l
     claimed = {source.match(feature.source_column) for feature in given}
     splitter = config.preprocessing.splitter()
     if splitter.drops_columns:
-        claimed |= {
-            column for column in source.columns if column.strip().casefold() in _folded(splitter.required_columns)
-        }
+        claimed |= {column for column in source.columns if loosely(column) in map(loosely, splitter.required_columns)}
     others = [] if config.input_features is not None else [name for name in source.columns if name not in claimed]
     columns = [*others, *(source.match(feature.source_column) for feature in given if feature.type is None)]
     if not columns:
@@ -101,10 +100,6 @@ def resolve(config: Config, source: Source, workers: Workers) -> tuple[Config, l
     return Config.load(
         config.model_copy(update={"input_features": inputs, "output_features": outputs})
     ), inference.notes
-
-
-def _folded(names: Sequence[str]) -> set[str]:
-    return {name.strip().casefold() for name in names}
 
 
 def _profile_chunks(chunks: Iterator[Chunk]) -> list[dict[str, _Profile]]:

@@ -28,6 +28,7 @@ from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._base import FEATURES, Metadata
 from feedline.preprocessing.features._category import UNKNOWN
 from feedline.sources import BadValues, Chunk, Source, SourceOptions, Spelling
+from feedline.sources._source import loosely
 
 _FORMAT = StoredFormat("feedline-preprocessor", version=1)
 
@@ -179,7 +180,7 @@ def has_column(source: Source, name: str) -> bool:
 
 
 def _find(record: Mapping[Any, Any], column: str) -> Any:
-    found = [key for key in record if str(key).strip().casefold() == column.strip().casefold()]
+    found = [key for key in record if loosely(str(key)) == loosely(column)]
     if len(found) != 1:
         raise DataError(f"The record has no key {column!r}. Its keys are: {listed(record)}.")
     return record[found[0]]

@@ -15,7 +15,7 @@ from feedline._extras import require
 from feedline._storage import Location, unique_name
 from feedline.loader import Dataset
 from feedline.loader._dataset import check_rank, check_whole
-from feedline.loader._order import EpochOrder, lane_count, share_positions, share_sizes
+from feedline.loader._order import EpochOrder, lane_count, own_steps, share_positions
 from feedline.loader._stream import stream
 from feedline.preprocessing._encoding import tensor_column
 from feedline.preprocessing._raw import cast_losslessly
@@ -70,9 +70,7 @@ class SharedTable(ABC):
     def scan(self, batch_size: int, rank: int = 0, world_size: int = 1) -> Generator[pa.Table, None, None]:
         """This rank's own run of whole batches. The runs, in rank order, are the source."""
         check_rank(rank, world_size)
-        counts = share_sizes(self.steps(batch_size), world_size)
-        first = int(counts[:rank].sum())
-        return self.read(self.order(None), range(first, first + int(counts[rank])), batch_size)
+        return self.read(self.order(None), own_steps(self.steps(batch_size), rank, world_size), batch_size)
 
 
 class PreparedTable(SharedTable):
