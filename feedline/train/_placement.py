@@ -46,15 +46,7 @@ def reserve(scaling: Scaling, resources: Mapping[str, float], workers: int) -> t
         count = max(fewest, min(most, _capacity(resources)))
         looks_free = workers_that_fit(resources, ray.available_resources()) >= count
         patience = _PATIENCE_IF_FREE if looks_free else _PATIENCE_IF_TAKEN
-        # GPUs exchange gradients fastest within a node, while workers without one each want a node's cores.
-        group = ray.util.placement_group([dict(resources)] * count, "PACK" if "GPU" in resources else "SPREAD")
-        placed = False
-        try:
-            placed = _placed(group, left if count == fewest else min(left, patience))
-        finally:
-            if not placed:
-                ray.util.remove_placement_group(group)
-        if placed:
+        if group := _place(resources, count, left if count == fewest else min(left, patience)):
             return group, count
         most = min(count - 1, workers_that_fit(resources, ray.available_resources()))
     free = ray.available_resources()
@@ -65,13 +57,29 @@ def reserve(scaling: Scaling, resources: Mapping[str, float], workers: int) -> t
     )
 
 
-def _placed(group: Any, seconds: float) -> bool:
+def _place(resources: Mapping[str, float], count: int, seconds: float) -> Any | None:
+    """GPUs exchange gradients fastest within a node, while workers without one each want a node's cores."""
+    bundles = [dict(resources)] * count
+    if "GPU" in resources:
+        return _group(bundles, "PACK", seconds)
+    # SPREAD does not wait: it would put two workers on one node because the group before has yet to leave another.
+    nodes = sum(workers_that_fit(resources, node["Resources"]) > 0 for node in _ray.live_nodes())
+    apart = _group(bundles, "STRICT_SPREAD", min(seconds, _PATIENCE_IF_TAKEN)) if 1 < count <= nodes else None
+    return apart or _group(bundles, "SPREAD", seconds)
+
+
+def _group(bundles: list[dict[str, float]], strategy: str, seconds: float) -> Any | None:
+    ray = require("ray", "ray")
+    group, placed = ray.util.placement_group(bundles, strategy), False
     deadline = time.monotonic() + seconds
-    # In short waits, since Ctrl-C cannot break into one.
-    while not group.wait(1):
-        if time.monotonic() > deadline:
-            return False
-    return True
+    try:
+        # In short waits, since Ctrl-C cannot break into one.
+        while not (placed := group.wait(1)) and time.monotonic() < deadline:
+            pass
+    finally:
+        if not placed:
+            ray.util.remove_placement_group(group)
+    return group if placed else None
 
 
 def _capacity(resources: Mapping[str, float]) -> int:

@@ -73,7 +73,7 @@ def test_each_worker_gets_its_own_gpu_and_sees_its_neighbours(tmp_path):
     run_script(
         tmp_path,
         """
-        import os
+        import os, threading
         from feedline import _ray
         from feedline.train import BackendConfig
         from feedline.train._context import current
@@ -86,9 +86,18 @@ def test_each_worker_gets_its_own_gpu_and_sees_its_neighbours(tmp_path):
 
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
         with local_cluster(cpus=[1, 1], num_gpus=2) as cluster, _ray.connect(cluster.address):
+            import ray
+
             with Executor(Scaling(), BackendConfig()) as executor:
-                assert executor.group.execute(place) == [(0, 0, "0,1"), (1, 1, "0,1")] * 2
+                places = executor.group.execute(place)
+                assert places == [(0, 0, "0,1"), (1, 1, "0,1")] * 2, places
+
+            # Workers without a GPU get a node each, even if one node is still being vacated.
+            leaving = ray.util.placement_group([{"CPU": 1}])
+            assert leaving.wait(60)
+            threading.Timer(0.5, ray.util.remove_placement_group, [leaving]).start()
             with Executor(Scaling(use_gpu=False), BackendConfig()) as executor:
-                assert executor.group.execute(place) == [(0, None, "")] * 2
+                places = executor.group.execute(place)
+                assert places == [(0, None, "")] * 2, places
         """,
     )
