@@ -175,6 +175,8 @@ class DelimitedReader(Reader):
         while b"\r" in data[block_size - 1 :: block_size]:
             block_size += 1
         included = [str(place) for place in dict.fromkeys([*wanted, *layout.spare] or [0])]
+        # One look at the block spares Arrow a look at each field.
+        quoted, escaped = (bool(mark) and mark.encode() in data for mark in (dialect.quote, dialect.escape))
         return csv.read_csv(
             pa.BufferReader(data),
             csv.ReadOptions(
@@ -182,15 +184,16 @@ class DelimitedReader(Reader):
             ),
             csv.ParseOptions(
                 delimiter=dialect.delimiter,
-                quote_char=dialect.quote or False,
-                escape_char=dialect.escape or False,
-                newlines_in_values=any(mark and mark.encode() in data for mark in (dialect.quote, dialect.escape)),
+                quote_char=quoted and dialect.quote,
+                escape_char=escaped and dialect.escape,
+                newlines_in_values=quoted or escaped,
             ),
             csv.ConvertOptions(
                 column_types=dict.fromkeys(included, pa.string()),
                 include_columns=included,
                 null_values=["", *(self.options.na_values or ())],
                 strings_can_be_null=True,
+                check_utf8=not data.isascii(),
             ),
         )
 

@@ -2,11 +2,12 @@
 
 import codecs
 import contextlib
+import io
 import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import pyarrow as pa
@@ -40,6 +41,8 @@ class File:
     """Whether the file system can start reading in the middle."""
     partition: Mapping[str, Any] = field(default_factory=dict)
     """Column values that `name=value` folders give."""
+    fetched: bytes | None = field(default=None, repr=False, compare=False)
+    """The stored bytes, if they have been read already."""
 
     def __str__(self) -> str:
         return f"{self.location} ({self.member})" if self.member else str(self.location)
@@ -52,6 +55,14 @@ class File:
     @property
     def seekable(self) -> bool:
         return self.ranged and not self.compression
+
+    @property
+    def is_small(self) -> bool:
+        return 0 < self.size <= _SMALL and self.member is None
+
+    def in_memory(self) -> "File":
+        with self._stored() as stored:
+            return replace(self, fetched=stored.read())
 
     def fingerprint(self) -> str:
         if self.stamp:
@@ -126,6 +137,9 @@ class File:
 
     @contextlib.contextmanager
     def _stored(self, **how: Any) -> Iterator[IO[bytes]]:
+        if self.fetched is not None:
+            yield io.BytesIO(self.fetched)
+            return
         location = self.location
         if not self.ranged:
             how = {"block_size": 0}

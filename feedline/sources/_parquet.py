@@ -26,6 +26,8 @@ from feedline.sources._values import is_text
 
 _DICTIONARY_ROWS = 16_384
 """In a smaller row group, merging dictionaries later costs more than reading one saves."""
+_PAGE_BYTES = 1 << 20
+_BYTES_AT_ONCE = 4 << 20
 
 
 class ParquetReader(Reader):
@@ -61,18 +63,18 @@ class ParquetReader(Reader):
                 encoded = [field.name for field in schema if field.name in asked and is_text(field.type)]
             if encoded:
                 parquet = _parquet_file(file, source, metadata=metadata, read_dictionary=encoded)
-            plain = [name for name in names if name not in encoded]
             stop = starts[-1] if piece.stop is None else piece.stop
             for group, (row, end) in enumerate(itertools.pairwise(starts)):
                 if end <= piece.start or row >= stop:
                     continue
-                rows = min(request.rows or CHUNK_ROWS, _rows_per_chunk(parquet, group, plain))
-                for batch in parquet.iter_batches(rows, [group], names, use_threads=False):
-                    first, last = max(row, piece.start), min(row + len(batch), stop)
+                for table in _decode(parquet, group, names, encoded, min(request.rows or CHUNK_ROWS, CHUNK_ROWS)):
+                    first, last = max(row, piece.start), min(row + len(table), stop)
                     if first < last:
-                        table = pa.Table.from_batches([batch.slice(first - row, last - first).select(names)])
-                        yield Chunk(renamed(table, request.columns), row_locator(file, first))
-                    row += len(batch)
+                        own = table if last - first == len(table) else table.slice(first - row, last - first)
+                        yield Chunk(renamed(own, request.columns), row_locator(file, first))
+                        del own
+                    row += len(table)
+                    del table  # before the next is decoded
                     if row >= stop:
                         break
 
@@ -95,14 +97,42 @@ def _group_starts(metadata: pq.FileMetaData) -> list[int]:
     return [0, *itertools.accumulate(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))]
 
 
-def _rows_per_chunk(parquet: pq.ParquetFile, position: int, plain: list[str]) -> int:
-    """Divide a row group into equal parts, none larger than a chunk."""
+def _decode(
+    parquet: pq.ParquetFile, position: int, names: list[str], encoded: list[str], most_rows: int
+) -> Iterator[pa.Table]:
+    """A row group's columns, whole where that takes no more memory, and otherwise in equal parts."""
+    group = parquet.metadata.row_group(position)
+    size = _decoded_size(parquet, position, set(names).difference(encoded))
+    # Decoding in parts holds a page of every column at once.
+    if names and group.num_rows <= most_rows and size <= max(CHUNK_BYTES, len(names) * _PAGE_BYTES // 4):
+        step = max(1, len(names) * _BYTES_AT_ONCE // max(size, 1))
+        runs = [names[at : at + step] for at in range(0, len(names), step)]
+        yield _side_by_side([_exactly(parquet.read_row_group(position, run, use_threads=False), run) for run in runs])
+        return
+    parts = max(1, -(-group.num_rows // CHUNK_ROWS), -(-size // CHUNK_BYTES))
+    rows = min(most_rows, max(1, -(-group.num_rows // parts)))
+    batches = parquet.iter_batches(rows, [position], names, use_threads=False)
+    yield from map(lambda batch: _exactly(pa.Table.from_batches([batch]), names), batches)  # noqa: C417 (holds none)
+
+
+def _decoded_size(parquet: pq.ParquetFile, position: int, plain: set[str]) -> int:
     group = parquet.metadata.row_group(position)
     size = group.total_byte_size
-    schema = parquet.schema_arrow if size * group.num_rows > 4 * CHUNK_BYTES else None
-    if schema and (expanding := [name for name in plain if not pa.types.is_primitive(schema.field(name).type)]):
+    fields = parquet.schema_arrow if size * group.num_rows > 4 * CHUNK_BYTES else []
+    if expanding := [field.name for field in fields if field.name in plain and not pa.types.is_primitive(field.type)]:
         # The footer counts a repeated value once, however long it is. The first rows show what it grows to.
         probe = next(parquet.iter_batches(32, [position], expanding, use_threads=False))
         size = max(size, probe.nbytes * group.num_rows // len(probe))
-    parts = max(1, -(-group.num_rows // CHUNK_ROWS), -(-size // CHUNK_BYTES))
-    return max(1, -(-group.num_rows // parts))
+    return size
+
+
+def _exactly(table: pa.Table, names: list[str]) -> pa.Table:
+    """Asked for `a.b`, Arrow also gives the field `b` of a struct `a`."""
+    return table if table.schema.names == names else table.select(names)
+
+
+def _side_by_side(tables: list[pa.Table]) -> pa.Table:
+    if len(tables) == 1:
+        return tables[0]
+    schema = pa.schema(field for table in tables for field in table.schema)
+    return pa.table([column for table in tables for column in table.columns], schema=schema)

@@ -3,13 +3,14 @@
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
+from feedline._ahead import map_ahead
 from feedline.errors import DataError, FeedlineError
 from feedline.sources._file import File
 from feedline.sources._reader import CHUNK_BYTES, CHUNK_ROWS, Piece, Reader, Request, bare_rows
@@ -24,6 +25,7 @@ Task = list[Piece]
 TASK_BYTES = 64 << 20
 _FILE_COST = 32 << 10
 """Opening a file takes about as long as parsing this many bytes."""
+_FETCHERS = 8
 
 
 def plan(reader: Reader, files: Sequence[File], parallelism: int) -> list[Task]:
@@ -86,20 +88,24 @@ def run(
     return results
 
 
-def chunks_of(reader: Reader, pieces: Sequence[Piece], request: Request) -> Iterator[Chunk]:
+def chunks_of(reader: Reader, pieces: Iterable[Piece], request: Request) -> Iterator[Chunk]:
     """The pieces' chunks as the reader gives them, with the columns that folder names stand for."""
     for piece in pieces:
         constants = {name: value for name, value in piece.file.partition.items() if name in request.columns}
         stored = replace(request, columns=[name for name in request.columns if name not in constants])
-        for chunk in reader.read(piece, stored):
-            table = chunk.table
-            for name, value in constants.items():
-                table = table.append_column(name, pa.repeat(value, len(table)))
-            if constants:
-                table = table.select(list(request.columns))
-            if not reader.untyped:
-                table = apply_na_values(table, reader.options.na_values)
-            yield replace(chunk, table=table)
+        markers = None if reader.untyped else reader.options.na_values
+        # Unlike a loop, `map` does not hold one chunk while the next is read.
+        yield from map(partial(_completed, request.columns, constants, markers), reader.read(piece, stored))
+
+
+def _completed(
+    columns: Sequence[str], constants: Mapping[str, Any], na_values: Sequence[str] | None, chunk: Chunk
+) -> Chunk:
+    table = chunk.table
+    for name, value in constants.items():
+        table = table.append_column(name, pa.repeat(value, len(table)))
+    table = apply_na_values(table.select(list(columns)) if constants else table, na_values)
+    return chunk if table is chunk.table else replace(chunk, table=table)
 
 
 def _misplaced(tasks: list[Task], outcomes: list[Outcome[T]], position: int) -> bool:
@@ -117,10 +123,21 @@ def _attempt(fn: Callable[[Iterator[Chunk]], T], reader: Reader, request: Reques
 
 
 def _complete(fn: Callable[[Iterator[Chunk]], T], reader: Reader, request: Request, pieces: Task) -> Outcome[T]:
-    chunks = _joined(chunks_of(reader, pieces, request), request)
+    chunks = _joined(chunks_of(reader, _fetching(pieces), request), request)
     waiting = list(itertools.islice(chunks, 1))
     results = [fn(_resumed(waiting, chunks))] if waiting else []
     return Outcome(pieces[0].start, pieces[0].ended, results)
+
+
+def _fetching(pieces: Task) -> Iterable[Piece]:
+    """Waiting for each small file of an object store in turn would take far longer than parsing them."""
+    if len(pieces) == 1 or pieces[0].file.location.is_local:
+        return pieces
+    return map_ahead(_fetched, pieces, threads=_FETCHERS, ahead=2 * _FETCHERS)
+
+
+def _fetched(piece: Piece) -> Piece:
+    return replace(piece, file=piece.file.in_memory()) if piece.file.is_small else piece
 
 
 def _resumed(waiting: list[Chunk], rest: Iterator[Chunk]) -> Iterator[Chunk]:
@@ -164,13 +181,13 @@ def _merge(held: list[Chunk], request: Request) -> Chunk:
     held.clear()
     if not request.columns:
         return Chunk(bare_rows(starts[-1]), locate, malformed)
-    repetitive = set(request.repetitive)
-    columns = []
-    for name, column in zip(request.columns, table.columns, strict=True):
-        joined = contiguous(column)
+    fields, columns = list(table.schema), table.columns
+    del table  # so that each column's parts go once they are joined
+    for index, name in enumerate(request.columns):
+        joined = contiguous(columns[index])
         # Hashing the joined column once is faster than the CSV reader's dictionary for each block.
-        columns.append(joined.dictionary_encode() if name in repetitive and is_text(joined.type) else joined)
-    schema = pa.schema(field.with_type(column.type) for field, column in zip(table.schema, columns, strict=True))
+        columns[index] = joined.dictionary_encode() if name in request.repetitive and is_text(joined.type) else joined
+    schema = pa.schema(field.with_type(column.type) for field, column in zip(fields, columns, strict=True))
     return Chunk(pa.table(columns, schema=schema), locate, malformed)
 
 

@@ -145,6 +145,13 @@ def test_s3(s3):
         source("absent.csv")
 
 
+def test_small_remote_files_are_fetched_ahead_and_keep_their_order_and_line_numbers(s3):
+    s3.fs.pipe({f"{s3.url}/part-{k}.csv": f"a,b\n{k},x\n{k},y\n".encode() for k in range(40)})
+    source = open_files(s3.url, storage_options=s3.storage_options)
+    assert source.read(Remote(2))["a"].to_pylist() == [str(row // 2) for row in range(80)]
+    assert flat(source.map(places, Remote(2), ["a"]))[-3].endswith("part-38.csv, line 3")
+
+
 @pytest.mark.parametrize("ranges", [True, False])
 def test_http(site, ranges):
     site.ranges = ranges
