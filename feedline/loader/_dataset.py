@@ -18,7 +18,7 @@ from feedline.cache._reading import StoredRows
 from feedline.errors import ConfigError
 from feedline.loader._batcher import Batcher
 from feedline.loader._order import EpochOrder, own_steps
-from feedline.loader._stream import stream
+from feedline.loader._stream import Cut, stream, views
 from feedline.preprocessing import Preprocessor
 from feedline.preprocessing._encoding import tensor_column
 
@@ -112,11 +112,17 @@ class Dataset:
             yield batcher
 
     def _stream(
-        self, steps: range, batch_size: int, seed_and_epoch: tuple[int, int] | None, rank: int, world_size: int
-    ) -> Generator[Tensors, None, None]:
+        self,
+        steps: range,
+        batch_size: int,
+        seed_and_epoch: tuple[int, int] | None,
+        rank: int,
+        world_size: int,
+        cut: Cut = views,
+    ) -> Generator[dict[str, Any], None, None]:
         check_rank(rank, world_size)
         order = self._order(seed_and_epoch)
-        return stream(self._stored, self.preprocessor.features, order, steps, batch_size, rank, world_size)
+        return stream(self._stored, self.preprocessor.features, order, steps, batch_size, rank, world_size, cut)
 
     def _order(self, seed_and_epoch: tuple[int, int] | None) -> EpochOrder:
         if seed_and_epoch is None:

@@ -6,6 +6,7 @@ run of neighbouring lanes out of it, and so reads little that others read.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class EpochOrder:
     def rows(self) -> int:
         return int(self.group_starts[-1])
 
-    @property
+    @cached_property
     def lane_starts(self) -> np.ndarray:
         return _starts(share_sizes(self.rows, self.lanes)[_turns(self.lanes)])  # (lanes + 1,)
 
@@ -103,14 +104,15 @@ def share_positions(
     first = steps[:, None] * batch_size  # (steps, 1)
     stop = np.minimum(first + batch_size, rows)
     lane_firsts = first + (_turns(lanes) - first) % lanes  # (steps, lanes)
-    lane_slots = _starts((-((lane_firsts - stop) // lanes)).ravel())  # where each lane's run starts, end to end
+    lane_rows = -((lane_firsts - stop) // lanes)
+    lane_slots = np.cumsum(lane_rows, axis=1) - lane_rows  # where in its batch each lane's run starts
 
-    even, extra = np.divmod((stop - first).ravel(), world_size)
-    sizes = even + (rank < extra)
-    own_firsts = lane_slots[:-1:lanes] + rank * even + np.minimum(rank, extra)
-    slots = np.repeat(own_firsts - _starts(sizes)[:-1], sizes) + np.arange(sizes.sum())
-    runs = np.searchsorted(lane_slots, slots, side="right") - 1
-    return lane_firsts.ravel()[runs] + (slots - lane_slots[runs]) * lanes, sizes
+    even, extra = np.divmod(stop - first, world_size)
+    own_first, sizes = rank * even + np.minimum(rank, extra), even + (rank < extra)
+    skipped = np.clip(own_first - lane_slots, 0, lane_rows)
+    taken = (np.clip(own_first + sizes - lane_slots, 0, lane_rows) - skipped).ravel()
+    run_firsts = (lane_firsts + skipped * lanes).ravel() - _starts(taken)[:-1] * lanes
+    return np.repeat(run_firsts, taken) + np.arange(0, taken.sum() * lanes, lanes), sizes.ravel()
 
 
 def _turns(lanes: int) -> np.ndarray:

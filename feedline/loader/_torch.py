@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
+
+from feedline.loader._stream import views
 
 if TYPE_CHECKING:
     from feedline.loader._dataset import Dataset
@@ -46,11 +49,11 @@ class TorchBatches(torch.utils.data.IterableDataset):
         if worker := torch.utils.data.get_worker_info():
             steps = steps[worker.id :: worker.num_workers]  # a DataLoader asks its workers in turn
         order = (self._seed, epoch) if self._shuffle else None
-        batches = self._dataset._stream(steps, self._batch_size, order, self._rank, self._world_size)
+        cut = _copies if worker else _views
+        batches = self._dataset._stream(steps, self._batch_size, order, self._rank, self._world_size, cut)
         for step, batch in zip(steps, batches, strict=True):
             self._step = step + 1
-            # A view would take its whole run of batches along to the DataLoader's process.
-            yield {name: torch.from_numpy(array.copy() if worker else array) for name, array in batch.items()}
+            yield batch
         if not worker:
             self._start[1] = 0
 
@@ -66,6 +69,16 @@ class TorchBatches(torch.utils.data.IterableDataset):
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         self._start.copy_(torch.tensor([state["epoch"], state["step"]]))
         self._step = state["step"]
+
+
+def _views(tensor: np.ndarray, sizes: list[int]) -> Sequence[torch.Tensor]:
+    # Unlike `split`'s views, each of these can be changed in place without autograd blaming the others.
+    return torch.from_numpy(tensor).unsafe_split_with_sizes(sizes)
+
+
+def _copies(tensor: np.ndarray, sizes: list[int]) -> Sequence[torch.Tensor]:
+    """A view would take its whole run of batches along to the DataLoader's process."""
+    return [torch.from_numpy(batch.copy()) for batch in views(tensor, sizes)]
 
 
 def _launched() -> tuple[int, int]:
