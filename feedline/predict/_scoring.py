@@ -1,6 +1,7 @@
 """What a worker does with a model and its share of the rows."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,8 @@ from feedline.loader import Dataset
 from feedline.preprocessing import Feature, Preprocessor
 from feedline.preprocessing._encoding import ROW, Encoder
 from feedline.preprocessing._raw import RawColumns
+
+_LOOSE_TABLES = 8
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,14 @@ class Scorer:
 
     def predict(self, batches: Iterable[Tensors]) -> pa.Table:
         """The predictions for these batches, and each row's `__row__`."""
+        tables = (pa.table({ROW: batch[ROW], **self.predictions(self.forward(batch))}) for batch in batches)
+        joined = []
         with _one_thread():
-            tables = [pa.table({ROW: batch[ROW], **self.predictions(self.forward(batch))}) for batch in batches]
-        return pa.concat_tables(tables)
+            # Joined as they come, because each small table that is kept pins megabytes of torch's heap.
+            while some := list(itertools.islice(tables, _LOOSE_TABLES)):
+                joined.append(pa.concat_tables(some).combine_chunks())
+                del some
+        return pa.concat_tables(joined).combine_chunks()
 
     def evaluate(self, batches: Iterable[Tensors]) -> "models.Scores":
         scores = models.Scores(self.objective, self.metrics)

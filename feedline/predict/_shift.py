@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from feedline._arrays import validity
 from feedline.engine import DataFrameEngine
 from feedline.engine._rows import RowRange
 from feedline.engine._shared import Shared
@@ -78,5 +79,6 @@ def _count(features: Shared[Sequence[Feature]], rows: RowRange) -> Counter[tuple
             for values in piece.slices(feature.name):
                 counts[feature.name, "missing"] += values.null_count
                 if _has_vocabulary(feature) and values.null_count < len(values):
-                    counts[feature.name, "unknown"] += int(np.count_nonzero(feature.encode(values.drop_null()) == 0))
+                    unknown = (feature.encode(values) == 0) & validity(values)
+                    counts[feature.name, "unknown"] += int(np.count_nonzero(unknown))
     return counts
