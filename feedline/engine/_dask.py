@@ -12,7 +12,8 @@ from feedline import _ray
 from feedline._extras import require
 from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
 from feedline.engine._schedulers import Cluster, OnRay, Scheduler, Threads, delayed, fetch
-from feedline.engine._tasks import Handle
+from feedline.engine._shared import Shared
+from feedline.engine._tasks import Handle, T
 
 # Otherwise Dask turns every column of objects, lists and bytes included, into text.
 _OBJECTS_STAY = {"dataframe.convert-string": False}
@@ -73,6 +74,9 @@ class DaskEngine(DataFrameEngine):
 
     def keep(self, handles: Sequence[Handle]) -> list[Handle]:
         return self._scheduler.keep(handles)
+
+    def share(self, value: T) -> Shared[T]:
+        return self._ray_tasks.share(value) if self.use_ray else super().share(value)
 
     @property
     def df_lib(self) -> Any:

@@ -10,7 +10,8 @@ from feedline import _ray
 from feedline._extras import require
 from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
 from feedline.engine._rows import cut
-from feedline.engine._tasks import Handle, local_cpus
+from feedline.engine._shared import Shared
+from feedline.engine._tasks import Handle, T, local_cpus
 
 
 @register_engine("modin")
@@ -33,6 +34,9 @@ class ModinEngine(DataFrameEngine):
 
     def gather(self, handles: Sequence[Handle], on_done: Callable[[int], None] | None = None) -> list[Any]:
         return self._ray_tasks.gather(handles, on_done)
+
+    def share(self, value: T) -> Shared[T]:
+        return self._ray_tasks.share(value)
 
     @property
     def df_lib(self) -> Any:

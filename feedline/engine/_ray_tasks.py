@@ -7,7 +7,8 @@ from typing import Any
 
 from feedline import _ray
 from feedline._extras import require
-from feedline.engine._tasks import Handle, TaskRunner
+from feedline.engine._shared import Shared, in_object_store
+from feedline.engine._tasks import Handle, T, TaskRunner
 
 
 class RayTasks(TaskRunner):
@@ -34,6 +35,10 @@ class RayTasks(TaskRunner):
     def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle:
         self.connect()
         return _remote_call().remote(fn, *inputs)
+
+    def share(self, value: T) -> Shared[T]:
+        self.connect()
+        return in_object_store(value)
 
     def gather(self, handles: Sequence[Handle], on_done: Callable[[int], None] | None = None) -> list[Any]:
         ray = self.connect()

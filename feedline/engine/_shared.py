@@ -4,7 +4,7 @@ import pickle
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from feedline._extras import require
 from feedline._storage import unique_name
@@ -44,3 +44,13 @@ class PerWorker(Shared[T]):
 def shipped(value: T) -> Shared[T]:
     """Pickled once here rather than once for each task."""
     return PerWorker(partial(pickle.loads, require("cloudpickle", "dask").dumps(value)))
+
+
+def in_object_store(value: T) -> Shared[T]:
+    """Sent once to each Ray node rather than with each task."""
+    ray = require("ray", "ray")
+    return PerWorker(partial(_fetch, ray.put(ray.cloudpickle.dumps(value))))
+
+
+def _fetch(reference: Any) -> Any:
+    return pickle.loads(require("ray", "ray").get(reference))
