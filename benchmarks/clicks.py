@@ -11,14 +11,18 @@ ROWS = 2_000_000
 
 
 def source_of(shape="parquet", rows=ROWS):
+    return make_data.warmed(_made(shape, rows))
+
+
+def _made(shape, rows):
     match shape:
         case "csv":
-            return str(make_data.clicks_csv(rows))
+            return make_data.clicks_csv(rows)
         case "small files":
-            return str(make_data.clicks_in_small_files(rows, 10_000))
+            return make_data.clicks_in_small_files(rows, 10_000)
         case "wide":
-            return str(make_data.wide_clicks(rows, 50))
-    return str(make_data.clicks(rows))
+            return make_data.wide_clicks(rows, 50)
+    return make_data.clicks(rows)
 
 
 def prepare(folder, **wanted):

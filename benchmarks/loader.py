@@ -1,5 +1,7 @@
 """One shuffled epoch of the encoded clicks' training rows, from disk, as torch tensors in batches of 1,024."""
 
+from pathlib import Path
+
 import numpy as np
 import psutil
 import pyarrow.parquet as pq
@@ -29,6 +31,7 @@ def _files(dataset):
 
 
 def _epoch(dataset, batches):
+    make_data.warmed(Path(dataset._stored.folder.path))
     yield
     rows = sum(len(batch["label"]) for batch in batches())
     yield {"rows": rows}

@@ -83,6 +83,15 @@ def messages(rows: int) -> Path:
     return _made(f"messages-{rows}", write)
 
 
+def warmed(source: Path) -> str:
+    """Read once, so that no job's time depends on what the last one left in the page cache."""
+    for file in source.rglob("*.*") if source.is_dir() else [source]:
+        with file.open("rb", buffering=0) as stream:
+            while stream.read(1 << 16):
+                pass
+    return str(source)
+
+
 def _clicks_part(rng: np.random.Generator, rows: int, words: list[pa.Array]) -> pa.Table:
     columns, signal = {}, np.zeros(rows)
     for i, name in enumerate(NUMBERS):

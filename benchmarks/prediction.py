@@ -21,9 +21,9 @@ def _predictor(folder):
 
 def feedline(folder):
     """From the raw Parquet files to a frame of predictions."""
-    predictor = _predictor(folder)
+    predictor, source = _predictor(folder), source_of()
     yield
-    predictions = predictor.batch_predict(source_of())
+    predictions = predictor.batch_predict(source)
     yield
     assert len(predictions) == ROWS
     assert predictions["label_probability"].between(0, 1).all()

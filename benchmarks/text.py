@@ -15,7 +15,7 @@ def feedline(folder):
         "input_features": [{"name": "text", "type": "text", "preprocessing": options}],
         "output_features": [{"name": "label", "type": "binary"}],
     }
-    source, backend = make_data.messages(ROWS), started("local", cache_dir=folder)
+    source, backend = make_data.warmed(make_data.messages(ROWS)), started("local", cache_dir=folder)
     yield
     data = backend.preprocess(source, config)
     yield
@@ -24,14 +24,14 @@ def feedline(folder):
     assert (sum(data.rows.values()), first["text"].shape) == (ROWS, (1, LENGTH))
     assert words
     assert all(
-        word in pq.read_table(source / "part-0000.parquet")["text"][first["__row__"][0]].as_py() for word in words
+        word in pq.read_table(f"{source}/part-0000.parquet")["text"][first["__row__"][0]].as_py() for word in words
     )
 
 
 def polars(folder):
     import polars as pl
 
-    source = make_data.messages(ROWS)
+    source = make_data.warmed(make_data.messages(ROWS))
     yield
     frame = (
         pl.scan_parquet(f"{source}/*.parquet")
