@@ -1,8 +1,12 @@
-"""`take` and `drop_null` by way of NumPy, because over nulls Arrow goes bit by bit, at half the speed."""
+"""`take`, `drop_null` and `fill_null` by way of NumPy, because over nulls Arrow goes bit by bit, at half the speed."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+# glibc gives memory back to the system, to be faulted in again, in amounts over twice the largest block that it has
+# seen freed. Freeing this one, which is never touched, lets our megabyte temporaries be reused instead.
+np.empty(16 << 20, np.uint8)
 
 
 def validity(array: pa.Array) -> np.ndarray:
@@ -21,6 +25,15 @@ def present(array: pa.Array) -> np.ndarray:
     if array.null_count and _is_numeric(array):
         return _values(array)[validity(array)]
     return array.drop_null().to_numpy(zero_copy_only=False)
+
+
+def filled(numbers: pa.Array, value: float) -> np.ndarray:
+    """The numbers, with `value` for the nulls. It must fit their type."""
+    if not numbers.null_count:
+        return numbers.to_numpy()
+    values = _values(numbers).copy()
+    values[np.flatnonzero(~validity(numbers))] = value
+    return values
 
 
 def take(array: pa.Array, indices: np.ndarray) -> pa.Array:

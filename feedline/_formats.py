@@ -1,5 +1,6 @@
 """Every stored JSON document says what it is and which version of its format it has."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +19,11 @@ class StoredFormat:
 
     def read(self, file: Location) -> dict[str, Any]:
         """The document in `file`, if it has this format. A missing file is a `FileNotFoundError`."""
+        return self.parse(file.read_bytes(), file)
+
+    def parse(self, data: bytes, file: Location) -> dict[str, Any]:
         try:
-            content = file.read_json()
+            content = json.loads(data)
         except ValueError:
             raise CacheError(f"{file} is damaged: it is not JSON.") from None
         if not (

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline._arrays import present, take
+from feedline._arrays import filled, present, take
 from feedline._hashing import hash_text
 
 
@@ -168,6 +168,8 @@ class Counts(Summary):
     """The values counted, those that `trim` dropped included."""
     limit: int | None = None
     """How many of the most common values will be asked for."""
+    ranked: bool = False
+    """Whether there is one term, already as `most_common` gives it."""
 
     _LOOSE_VALUES = 1 << 19
 
@@ -192,12 +194,14 @@ class Counts(Summary):
         return [self._with(shares[0]), *(type(self)((share,), limit=self.limit) for share in shares[1:])]
 
     def trim(self) -> Self:
-        return self._with(self._joined() if self.limit is None else self.most_common(self.limit))
+        return self._with(self._joined()) if self.limit is None else self._with(self.most_common(), ranked=True)
 
     def most_common(self, limit: int | None = None) -> tuple[pa.Array, np.ndarray]:
         """Values and their counts, by falling count and then by value."""
         values, counts = self._joined()
         limit = self.limit if limit is None else limit
+        if self.ranked:
+            return values[:limit], counts[:limit]
         if limit is not None and 0 < limit < len(counts):
             contenders = counts >= np.partition(counts, -limit)[-limit]
             values, counts = values.filter(contenders), counts[contenders]
@@ -211,10 +215,12 @@ class Counts(Summary):
         order = pc.sort_indices(values)
         return values.take(order), counts[order.to_numpy()]
 
-    def _with(self, term: tuple[pa.Array, np.ndarray]) -> Self:
-        return type(self)((term,), self.missing, self.total, self.limit)
+    def _with(self, term: tuple[pa.Array, np.ndarray], *, ranked: bool = False) -> Self:
+        return type(self)((term,), self.missing, self.total, self.limit, ranked)
 
     def _joined(self) -> tuple[pa.Array, np.ndarray]:
+        if self.ranked:
+            return self.terms[0]
         # Even one term is joined: an Arrow dictionary may hold a value twice.
         codes = pa.concat_arrays([values for values, _ in self.terms]).dictionary_encode()
         weights = np.concatenate([counts for _, counts in self.terms])
@@ -226,8 +232,7 @@ def _count(values: pa.Array) -> tuple[pa.Array, np.ndarray]:
     if not pa.types.is_dictionary(values.type):
         values = values.dictionary_encode()
     size, indices = len(values.dictionary), values.indices
-    codes = indices.cast(pa.int32()).fill_null(size) if indices.null_count else indices
-    counts = np.bincount(codes.to_numpy(), minlength=size)[:size]
+    counts = np.bincount(filled(indices.cast(pa.int32()), size), minlength=size)[:size]
     seen = np.flatnonzero(counts)
     return take(values.dictionary, seen), counts[seen]
 

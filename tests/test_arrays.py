@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feedline._arrays import present, take, validity
+from feedline._arrays import filled, present, take, validity
 
 
 @pytest.mark.parametrize("kind", ["int8", "float64", "string", "dictionary"])
@@ -17,3 +17,5 @@ def test_they_agree_with_arrow_on_any_slice(kind, values, data):
     assert take(array, indices).equals(array.take(indices))
     assert validity(array).tolist() == array.is_valid().to_pylist()
     assert present(array).tolist() == array.drop_null().to_pylist()
+    if kind in ("int8", "float64"):
+        assert filled(array, 77).tolist() == array.fill_null(77).to_pylist()

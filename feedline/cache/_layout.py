@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import xxhash
@@ -31,20 +32,20 @@ class Layout:
             {each.name: each.stored_spec for each in features} | row, {each.name: each.spec for each in features} | row
         )
 
-    @property
+    @cached_property
     def row_bytes(self) -> int:
         return sum(spec.nbytes for spec in self.stored.values())
 
-    @property
+    @cached_property
     def group_bytes(self) -> int:
         return max(_MIB, len(self.stored) * _COLUMN_BYTES)
 
-    @property
+    @cached_property
     def group_rows(self) -> int:
         """The most rows in a group, which is what a loader reads at once."""
         return max(1, self.group_bytes // self.row_bytes)
 
-    @property
+    @cached_property
     def span_rows(self) -> int:
         """A block, or a fraction of one if rows are large. No group holds rows from two spans."""
         return min(BLOCK_ROWS, _power_of_two_below(8 * self.group_bytes // self.row_bytes))

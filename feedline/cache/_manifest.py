@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -10,7 +11,6 @@ from typing import Any
 import xxhash
 
 from feedline._formats import StoredFormat
-from feedline._hashing import json_digest
 from feedline._messages import listed
 from feedline._storage import Location
 from feedline.errors import CacheError
@@ -20,6 +20,7 @@ FORMAT = StoredFormat("feedline-cache", version=1)
 MANIFEST = "manifest.json"
 ATTEMPT_NAME = re.compile(r"[0-9a-f]{16}")
 FILE_NAME = re.compile(r"(train|validation|test)-[0-9-]+\.(parquet|tfrecord)")
+_CONTENT = b', "content": '
 
 
 @dataclass(frozen=True)
@@ -67,16 +68,16 @@ class Manifest:
 
     def write(self, entry: Location) -> None:
         content = vars(self) | {"parts": {name: asdict(part) for name, part in self.parts.items()}}
-        (entry / MANIFEST).write_json(FORMAT.stamp({"checksum": json_digest(content), "content": content}))
+        (entry / MANIFEST).write_bytes(sealed(content))
 
     @classmethod
     def read(cls, entry: Location) -> Manifest:
-        document = FORMAT.read(entry / MANIFEST)
-        content = document.get("content")
-        if json_digest(content) != document.get("checksum"):
+        data = (entry / MANIFEST).read_bytes()
+        document = FORMAT.parse(data, entry / MANIFEST)
+        if xxhash.xxh3_128_hexdigest(data.partition(_CONTENT)[2].removesuffix(b"}")) != document.get("checksum"):
             raise CacheError(f"{entry / MANIFEST} is damaged: its checksum does not match.")
         try:
-            return cls._parse(content)
+            return cls._parse(document["content"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise CacheError(f"{entry / MANIFEST} is damaged: {error}.") from None
 
@@ -96,3 +97,10 @@ class Manifest:
             if not pattern.fullmatch(name):
                 raise ValueError(f"it names {name!r}, which is no file of a cache")
         return cls(**content | {"parts": parts})
+
+
+def sealed(content: Mapping[str, Any]) -> bytes:
+    """The document. Its checksum is of the content's text, so that large vocabularies are serialised only once."""
+    text = json.dumps(content).encode()
+    head = json.dumps(FORMAT.stamp({"checksum": xxhash.xxh3_128_hexdigest(text)})).encode()
+    return b"".join([head.removesuffix(b"}"), _CONTENT, text, b"}"])

@@ -10,8 +10,8 @@ import sys
 
 import pytest
 
-from feedline._hashing import json_digest
 from feedline.cache import Cache
+from feedline.cache._manifest import sealed
 from feedline.errors import CacheError, StorageError
 from tests.cache import jobs
 from tests.cache.tables import CONFIG, FORMATS, files_in, flip_a_byte, frame, prepare, training_file
@@ -168,7 +168,7 @@ def test_a_manifest_cannot_lead_out_of_its_entry(field, source, cache_dir):
         document["content"]["attempt"] = "../../outside"
     else:
         document["content"]["parts"]["train"]["files"][0]["name"] = f"../../../outside/{training_file(cache_dir).name}"
-    (attempt.parent / "manifest.json").write_text(json.dumps(document | {"checksum": json_digest(document["content"])}))
+    (attempt.parent / "manifest.json").write_bytes(sealed(document["content"]))
 
     before, (entry,) = files_in(outside), Cache(cache_dir).verify()
     assert "no file of a cache" in entry.problems[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
@@ -36,7 +37,7 @@ class TensorSpec:
 
     @property
     def nbytes(self) -> int:
-        return np.dtype(self.dtype).itemsize * int(np.prod(self.shape))
+        return np.dtype(self.dtype).itemsize * math.prod(self.shape)
 
 
 class FeatureOptions(Options):

@@ -1,5 +1,6 @@
 """Categories: an index into the training rows' vocabulary, or into hash buckets."""
 
+import re
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
+from feedline._arrays import filled
 from feedline._hashing import hash_text
 from feedline._summaries import Counts
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, Metadata, TensorSpec, register_feature
@@ -51,8 +53,7 @@ class CategoryFeature(Feature):
 
         # One more than asked for, in case the data spells out the unknown symbol itself.
         counts: Counts = yield partial(Counts.of, limit=options.most_common + 1)
-        filled = self._constant is not None and options.missing_value_strategy == "fill_with_const"
-        if filled and counts.missing:
+        if counts.missing and options.missing_value_strategy == "fill_with_const" and self._constant is not None:
             constant = (pa.array([self._constant], pa.large_string()), np.array([counts.missing]))
             counts = Counts.merge([counts, Counts((constant,), total=counts.missing)])
         values, sizes = counts.most_common()
@@ -116,9 +117,11 @@ class CategoryFeature(Feature):
         """Whether every category is a different whole number, so that `7` and `7.0` can only mean the same one."""
         if self.options.hash_buckets:
             return False
+        if not all(re.fullmatch(_WHOLE_NUMBER, label) for label in self.metadata["idx2str"][1:2]):
+            return False
         labels = self._vocabulary[1:]
-        whole = all(pc.all(pc.match_substring_regex(some, _WHOLE_NUMBER)).as_py() for some in (labels[:1], labels))
-        return whole and len(_as_integers(labels).unique()) == len(labels)
+        whole = pc.all(pc.match_substring_regex(labels, _WHOLE_NUMBER)).as_py()
+        return bool(whole) and len(_as_integers(labels).unique()) == len(labels)
 
     @cached_property
     def _keys(self) -> pa.Array:
@@ -126,10 +129,10 @@ class CategoryFeature(Feature):
 
     @cached_property
     def _constant(self) -> str | None:
-        label = as_text(pa.array([self.options.fill_value]))[0].as_py()
-        if label in (None, UNKNOWN):
+        if self.options.fill_value == UNKNOWN:
             return None
-        return label.lower() if self.options.lowercase else label
+        label = as_text(pa.array([self.options.fill_value]))[0].as_py()
+        return label.lower() if label and self.options.lowercase else label
 
     @cached_property
     def _fill(self) -> int:
@@ -146,7 +149,7 @@ class CategoryFeature(Feature):
             codes = hash_text(_as_integers(labels)) % np.uint64(self.options.hash_buckets)
         else:
             labels = _as_integers(labels) if self._of_whole_numbers else labels
-            codes = pc.index_in(labels, value_set=self._keys).fill_null(-1).to_numpy()
+            codes = filled(pc.index_in(labels, value_set=self._keys), -1)
         return (codes + 1).astype(self.stored_spec.dtype)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline._arrays import filled
 from feedline.sources import as_text
 
 _LABELS = pa.dictionary(pa.int32(), pa.large_string())
@@ -31,8 +32,7 @@ def look_up(labels: pa.DictionaryArray, codes_of: Callable[[pa.Array], np.ndarra
     if len(labels) < len(labels.dictionary):  # a short slice of a long column
         labels = labels.dictionary_decode().dictionary_encode()
     codes = codes_of(labels.dictionary)
-    indices = labels.indices.fill_null(len(codes)) if labels.null_count else labels.indices
-    return pc.take(np.append(codes, codes.dtype.type(missing)), indices, boundscheck=False).to_numpy()
+    return np.append(codes, codes.dtype.type(missing)).take(filled(labels.indices, len(codes)), mode="clip")
 
 
 def without_zero_fraction(label: str) -> str:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
+from feedline._arrays import filled
 from feedline._summaries import Counts, Moments, quantiles
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, TensorSpec, register_feature
 from feedline.sources import Spelling, as_numbers
@@ -61,7 +62,7 @@ class NumberFeature(Feature):
         return TensorSpec("float32")
 
     def encode(self, values: pa.Array) -> np.ndarray:
-        numbers = (values.fill_null(self._fill) if values.null_count else values).to_numpy()
+        numbers = filled(values, self._fill)
         with np.errstate(over="ignore"):
             encoded = self._normalize(self._without_outliers(numbers, values))
             if not np.isfinite(encoded).all():
