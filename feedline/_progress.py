@@ -16,6 +16,8 @@ class Stage:
     total: int | None
     unit: str
     done: int = 0
+    estimated: bool = False
+    """Whether `total` is only an estimate."""
     note: str = ""
     finished: bool = False
     started: float = field(default_factory=time.perf_counter)

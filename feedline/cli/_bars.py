@@ -27,7 +27,8 @@ def listener_for(stream: TextIO) -> Iterator[Callable[[Stage], None]]:
 
 
 def _state(stage: Stage) -> str:
-    words = [f"{stage.done:,}{f' of {stage.total:,}' if stage.total and not stage.finished else ''} {stage.unit}"]
+    total = f" of {'about ' * stage.estimated}{stage.total:,}" if stage.total and not stage.finished else ""
+    words = [f"{stage.done:,}{total} {stage.unit}"]
     rate = stage.done / max(stage.seconds, 1e-9)
     if stage.done and stage.unit != "partitions":
         words.append(f"{rate:,.0f} {stage.unit}/s")
@@ -61,7 +62,7 @@ class _Bars:
     def __call__(self, stage: Stage) -> None:
         if stage not in self._tasks:
             self._tasks[stage] = self._bars.add_task(stage.name, total=stage.total, state="")
-        self._bars.update(self._tasks[stage], completed=stage.done, state=_state(stage))
+        self._bars.update(self._tasks[stage], completed=stage.done, total=stage.total, state=_state(stage))
         if stage.finished:
             self._bars.remove_task(self._tasks.pop(stage))
             _print(stage)

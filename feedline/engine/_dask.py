@@ -13,7 +13,7 @@ from feedline._extras import require
 from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
 from feedline.engine._schedulers import Cluster, OnRay, Scheduler, Threads, delayed, fetch
 from feedline.engine._shared import Shared
-from feedline.engine._tasks import Handle, T
+from feedline.engine._tasks import Handle, OnDone, T
 
 # Otherwise Dask turns every column of objects, lists and bytes included, into text.
 _OBJECTS_STAY = {"dataframe.convert-string": False}
@@ -69,7 +69,7 @@ class DaskEngine(DataFrameEngine):
     def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle:
         return delayed(fn, *inputs)
 
-    def gather(self, handles: Sequence[Handle], on_done: Callable[[int], None] | None = None) -> list[Any]:
+    def gather(self, handles: Sequence[Handle], on_done: OnDone = None) -> list[Any]:
         return self._scheduler.gather(handles, on_done)
 
     def keep(self, handles: Sequence[Handle]) -> list[Handle]:

@@ -11,7 +11,7 @@ from feedline._extras import require
 from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
 from feedline.engine._rows import cut
 from feedline.engine._shared import Shared
-from feedline.engine._tasks import Handle, T, local_cpus
+from feedline.engine._tasks import Handle, OnDone, T, local_cpus
 
 
 @register_engine("modin")
@@ -32,7 +32,7 @@ class ModinEngine(DataFrameEngine):
     def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle:
         return self._ray_tasks.submit(fn, *inputs)
 
-    def gather(self, handles: Sequence[Handle], on_done: Callable[[int], None] | None = None) -> list[Any]:
+    def gather(self, handles: Sequence[Handle], on_done: OnDone = None) -> list[Any]:
         return self._ray_tasks.gather(handles, on_done)
 
     def share(self, value: T) -> Shared[T]:

@@ -8,7 +8,7 @@ from typing import Any
 from feedline import _ray
 from feedline._extras import require
 from feedline.engine._shared import Shared, in_object_store
-from feedline.engine._tasks import Handle, T, TaskRunner
+from feedline.engine._tasks import Handle, OnDone, T, TaskRunner
 
 
 class RayTasks(TaskRunner):
@@ -40,7 +40,7 @@ class RayTasks(TaskRunner):
         self.connect()
         return in_object_store(value)
 
-    def gather(self, handles: Sequence[Handle], on_done: Callable[[int], None] | None = None) -> list[Any]:
+    def gather(self, handles: Sequence[Handle], on_done: OnDone = None) -> list[Any]:
         ray = self.connect()
         results: dict[Handle, Any] = {}
         positions = {handle: index for index, handle in enumerate(handles)}
@@ -53,7 +53,7 @@ class RayTasks(TaskRunner):
                     for handle, result in zip(ready, ray.get(ready), strict=True):
                         results[handle] = result
                         if on_done:
-                            on_done(positions[handle])
+                            on_done(positions[handle], result)
         except BaseException:
             _stop(ray, pending)
             raise

@@ -12,10 +12,9 @@ from feedline import _ray
 from feedline._extras import require
 from feedline.engine._base import identity
 from feedline.engine._ray_tasks import RayTasks
-from feedline.engine._tasks import Handle, local_cpus
+from feedline.engine._tasks import Handle, OnDone, local_cpus
 from feedline.errors import ClusterError
 
-OnDone = Callable[[int], None] | None
 _ANSWER_SECONDS = 10
 _STOP_SECONDS = 30
 
@@ -63,9 +62,9 @@ class Threads:
     def gather(self, handles: Sequence[Handle], on_done: OnDone) -> list[Any]:
         positions = {handle.key: index for index, handle in enumerate(handles)}
 
-        def finished(key: Any, *_: Any) -> None:
+        def finished(key: Any, result: Any, *_: Any) -> None:
             if on_done and key in positions:
-                on_done(positions[key])
+                on_done(positions[key], result)
 
         # A pool of our own, because leaving it waits for the tasks that a failure has left running.
         with (
@@ -108,17 +107,18 @@ class Cluster:
     def gather(self, handles: Sequence[Handle], on_done: OnDone) -> list[Any]:
         futures = self.client.compute(list(handles))
         positions = {future.key: index for index, future in enumerate(futures)}
+        results = {}
         try:
-            for future in require("distributed", "dask").as_completed(futures, loop=self.client.loop):
-                if future.status != "finished":
-                    future.result()
+            done = require("distributed", "dask").as_completed(futures, loop=self.client.loop, with_results=True)
+            for future, result in done:
+                results[future.key] = result
                 if on_done:
-                    on_done(positions[future.key])
+                    on_done(positions[future.key], result)
         except BaseException:
             self.client.cancel(futures)
             self._wait_until_stopped({key for handle in handles for key in handle.dask})
             raise
-        return self.client.gather(futures)
+        return [results[future.key] for future in futures]
 
     def _wait_until_stopped(self, keys: set[Any]) -> None:
         """A cancelled task runs to its end, and could write a file after the failure has been cleaned up."""

@@ -1,5 +1,6 @@
 """The contract between an engine and the pipeline: tasks, and a map, a tree reduce and a shuffle made of them."""
 
+import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -13,6 +14,9 @@ from feedline.engine._shared import Shared, shipped
 T = TypeVar("T")
 Handle = Any
 """An engine's reference to a task's result, which stays on the workers until it is gathered."""
+
+OnDone = Callable[[int, Any], None] | None
+"""Hears a task's index and result as it finishes."""
 
 _FAN_IN = 8
 
@@ -37,8 +41,8 @@ class TaskRunner(ABC):
         """A task that calls `fn` with the results of other tasks. It may start now, or when it is gathered."""
 
     @abstractmethod
-    def gather(self, handles: Sequence[Handle], on_done: Callable[[int], None] | None = None) -> list[Any]:
-        """The tasks' results, in order. `on_done` hears each one's index as it finishes.
+    def gather(self, handles: Sequence[Handle], on_done: OnDone = None) -> list[Any]:
+        """The tasks' results, in order. `on_done` hears each one's index and result as it finishes.
 
         The first failure stops the others, and is raised once none of them is running.
         """
@@ -51,9 +55,31 @@ class TaskRunner(ABC):
         """A large value for many tasks, such as a model. Each worker unpacks it once."""
         return Shared(value) if self.in_process else shipped(value)
 
-    def map(self, fn: Callable[[Any], T], items: Sequence[Any], *, stage: str | None = None) -> list[T]:
-        """`fn` of each item, in order. `stage` names the work in progress reports."""
-        return self.run([self.submit(partial(fn, item)) for item in items], stage=stage)
+    def map(
+        self,
+        fn: Callable[[Any], T],
+        items: Sequence[Any],
+        *,
+        stage: str | None = None,
+        rows_of: Callable[[T], int] | None = None,
+    ) -> list[T]:
+        """`fn` of each item, in order. `stage` names the work in progress reports.
+
+        With `rows_of`, which says how many rows a result stands for, their total is estimated as results come in.
+        """
+        handles = [self.submit(partial(fn, item)) for item in items]
+        if stage is None or rows_of is None:
+            return self.run(handles, stage=stage)
+        finished = itertools.count(1)
+        with _progress.stage(stage) as progress:
+
+            def count(_: int, result: T) -> None:
+                rows = rows_of(result)
+                progress.total = (progress.done + rows) * len(handles) // next(finished)
+                progress.advance(rows)
+
+            progress.estimated = True
+            return self.gather(handles, count)
 
     def run(self, handles: Sequence[Handle], *, stage: str | None, rows: Sequence[int] | None = None) -> list[Any]:
         """`gather`, reporting progress in each task's `rows`, or else in partitions."""
@@ -61,7 +87,7 @@ class TaskRunner(ABC):
             return self.gather(handles)
         sizes = [1] * len(handles) if rows is None else rows
         with _progress.stage(stage, sum(sizes), "partitions" if rows is None else "rows") as progress:
-            return self.gather(handles, lambda index: progress.advance(sizes[index]))
+            return self.gather(handles, lambda index, _: progress.advance(sizes[index]))
 
     def reduce(self, handles: Iterable[Handle], merge: Callable[[list[Any]], Any]) -> Handle:
         """A task for the `merge` of these tasks' results, taken a few neighbours at a time."""

@@ -31,8 +31,15 @@ class Workers(Protocol):
     @property
     def parallelism(self) -> int: ...
 
-    def map(self, fn: Callable[[Any], T], items: Sequence[Any], *, stage: str | None = None) -> list[T]:
-        """`fn` of each item, in order. `stage` names the work in progress reports."""
+    def map(
+        self,
+        fn: Callable[[Any], T],
+        items: Sequence[Any],
+        *,
+        stage: str | None = None,
+        rows_of: Callable[[T], int] | None = None,
+    ) -> list[T]:
+        """`fn` of each item, in order. Progress reports name the `stage`, and count each result's `rows_of`."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class InProcess:
 
     parallelism: int = 1
 
-    def map(self, fn: Callable[[Any], T], items: Sequence[Any], *, stage: str | None = None) -> list[T]:
+    def map(self, fn: Callable[[Any], T], items: Sequence[Any], **progress: Any) -> list[T]:
         return [fn(item) for item in items]
 
 

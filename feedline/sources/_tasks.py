@@ -54,6 +54,7 @@ class Outcome(Generic[T]):
     ended: int | None
     results: list[T]
     """One result, or none where the task found no row."""
+    rows: int = 0
     failed: bool = False
     error: FeedlineError | None = None
 
@@ -68,7 +69,7 @@ def run(
 ) -> list[T]:
     """`fn` of each task's chunks. Of several errors, the first in row order is raised."""
     attempt = partial(_attempt, fn, reader, request)
-    outcomes = workers.map(attempt, tasks, stage=stage)
+    outcomes = workers.map(attempt, tasks, stage=stage, rows_of=lambda outcome: outcome.rows)
     results: list[T] = []
     for position in range(len(tasks)):
         if _misplaced(tasks, outcomes, position):
@@ -119,14 +120,23 @@ def _attempt(fn: Callable[[Iterator[Chunk]], T], reader: Reader, request: Reques
     try:
         return _complete(fn, reader, request, pieces)
     except Exception as error:
-        return Outcome(pieces[0].start, None, [], True, error if isinstance(error, FeedlineError) else None)
+        return Outcome(
+            pieces[0].start, None, [], failed=True, error=error if isinstance(error, FeedlineError) else None
+        )
 
 
 def _complete(fn: Callable[[Iterator[Chunk]], T], reader: Reader, request: Request, pieces: Task) -> Outcome[T]:
-    chunks = _joined(chunks_of(reader, _fetching(pieces), request), request)
+    rows = 0
+
+    def counted(chunk: Chunk) -> Chunk:
+        nonlocal rows
+        rows += len(chunk.table)
+        return chunk
+
+    chunks = map(counted, _joined(chunks_of(reader, _fetching(pieces), request), request))
     waiting = list(itertools.islice(chunks, 1))
     results = [fn(_resumed(waiting, chunks))] if waiting else []
-    return Outcome(pieces[0].start, pieces[0].ended, results)
+    return Outcome(pieces[0].start, pieces[0].ended, results, rows)
 
 
 def _fetching(pieces: Task) -> Iterable[Piece]:

@@ -12,7 +12,7 @@ class Remote:
 
     parallelism: int = 1
 
-    def map(self, fn, items, *, stage=None):
+    def map(self, fn, items, **progress):
         def trip(value):
             return pickle.loads(pickle.dumps(value))
 

@@ -183,7 +183,7 @@ class Counting(Remote):
         super().__init__(3)
         self.passes = []
 
-    def map(self, fn, items, *, stage=None):
+    def map(self, fn, items, *, stage=None, rows_of=None):
         self.passes.append(stage)
         return super().map(fn, items)
 
