@@ -1,7 +1,9 @@
 """Work on threads that runs a bounded distance ahead of its consumer, and keeps its order."""
 
+import contextlib
+import itertools
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -22,3 +24,11 @@ def map_ahead(fn: Callable[[T], R], items: Iterable[T], *, threads: int, ahead: 
             yield pending.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextlib.contextmanager
+def begun(items: Generator[T, None, None]) -> Iterator[Iterator[T]]:
+    """The same items, of which the first is already being made. The generator is closed with the block."""
+    with contextlib.closing(items), ThreadPoolExecutor(1, "feedline-ahead") as pool:
+        first = pool.submit(list, itertools.islice(items, 1))
+        yield itertools.chain.from_iterable(part() for part in (first.result, lambda: items))

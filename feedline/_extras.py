@@ -15,13 +15,15 @@ def installed(module: str) -> bool:
         return False
 
 
+def how_to_install(extra: str) -> str:
+    build = " && feedline install-horovod" if extra == "horovod" else ""
+    return f'in Feedline\'s source folder, run pip install ".[{extra}]"{build}'
+
+
 def missing_extra(module: str, extra: str) -> MissingExtraError:
-    command = f'pip install ".[{extra}]"'
-    if module.partition(".")[0] == "horovod":
-        command += " && feedline install-horovod"
     return MissingExtraError(
         f"This needs {module}, which is not installed. It comes with the extra feedline[{extra}]: "
-        f"in Feedline's source folder, run {command}"
+        + how_to_install(extra)
     )
 
 

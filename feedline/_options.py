@@ -1,6 +1,7 @@
 """The base of every group of settings: frozen, strict about keys, and clear about what is wrong."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, Self
 
 import pydantic
@@ -29,6 +30,11 @@ class Options(pydantic.BaseModel):
             return cls.model_validate({} if values is None else values)
         except pydantic.ValidationError as error:
             raise ConfigError("\n".join(_describe(problem, where) for problem in error.errors())) from None
+
+
+def check_whole(name: str, value: Any, *, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ConfigError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
 
 
 def _describe(problem: Mapping[str, Any], where: str) -> str:

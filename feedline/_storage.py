@@ -23,6 +23,7 @@ _EXTRA_FOR_PROTOCOL = {"s3": ("s3fs", "s3"), "http": ("aiohttp", "http"), "https
 _PART_NAME = re.compile(r"part-.*|\.part-.*\.crc|\.?_SUCCESS(\.crc)?|_(common_)?metadata|\.DS_Store")
 """What a folder of parts holds, from us or from Spark, Dask or a file browser."""
 _COMPLETE = "_SUCCESS"
+_VERSION_KEYS = ("ETag", "etag", "VersionId", "version_id", "generation", "md5Hash", "Content-MD5")
 
 PARTIAL_NAME = re.compile(r"\.(.+)\.[0-9a-f]{16}\.partial")
 """A file or folder that is still being written. The group is the name that it will have."""
@@ -242,6 +243,23 @@ class Location:
             with contextlib.suppress(StorageError):
                 self.remove()
             raise
+
+
+def version_of(details: Mapping[str, Any]) -> str | None:
+    """What changes whenever a remote file's bytes do, from fsspec's details of it. None if the store has none."""
+    # A weak ETag does not promise the same bytes.
+    versions = [str(details[key]) for key in _VERSION_KEYS if details.get(key) and str(details[key])[:2] != "W/"]
+    return "/".join([str(details.get("size") or 0), *versions]) if versions else None
+
+
+def local_version(status: os.stat_result) -> str:
+    """`version_of` for a local file. Its change time moves even when a program puts the modification time back."""
+    return f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}/{status.st_ino}"
+
+
+def is_failing_storage(error: BaseException) -> bool:
+    """Arrow reports bad bytes as a bare `OSError`. A disk or a server gives an error number or a narrower class."""
+    return isinstance(error, OSError) and bool(error.errno or type(error) is not OSError)
 
 
 def unique_name() -> str:

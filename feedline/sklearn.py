@@ -15,6 +15,7 @@ from feedline._extras import require
 from feedline._storage import Location
 from feedline.engine import PandasEngine
 from feedline.engine._frames import open_source
+from feedline.engine._pandas import on_threads
 from feedline.errors import DataError
 from feedline.preprocessing import Config, Feature
 from feedline.preprocessing._inference import resolve
@@ -47,16 +48,14 @@ class FeedlineTransformer(_base.TransformerMixin, _base.BaseEstimator):  # type:
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """`X` is a two-dimensional array, or any source that Feedline reads."""
-        config, engine = Config.load(self.config or {}), PandasEngine()
-        try:
+        config = Config.load(self.config or {})
+        with on_threads() as engine:
             source = open_source(_named(X), engine, config.source)
             inputs, notes = _inputs_only(config, source, engine)
             with tempfile.TemporaryDirectory(prefix="feedline-") as scratch:
                 self.preprocessor_ = fit_sources(
                     {TRAIN: source}, inputs, engine, Location.of(scratch), 0, None
                 ).preprocessor
-        finally:
-            engine.stop()
         for note in (*source.notes, *notes):
             logger.info("%s", note)
         self.preprocessor_._warn_of_concerns(stacklevel=2)

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -34,3 +35,8 @@ def shared():
 def _private_cache(tmp_path_factory):
     """Keep the default cache folder out of the user's home."""
     os.environ["FEEDLINE_CACHE_DIR"] = str(tmp_path_factory.mktemp("default-cache"))
+
+
+def pytest_collection_finish():
+    """Every collection of garbage, which each `prune` asks for, would otherwise walk all the imported modules."""
+    gc.freeze()

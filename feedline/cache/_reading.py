@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._progress import stage
-from feedline._storage import Location
+from feedline._storage import Location, is_failing_storage
 from feedline.cache._entries import DAMAGED
 from feedline.cache._formats import GroupReader, get_format
 from feedline.cache._layout import Layout, Tensors
@@ -62,7 +62,7 @@ class PartReader:
             except FileNotFoundError:
                 raise self._damaged(file, "is missing") from None
             except (pa.ArrowException, OSError, ValueError, KeyError, IndexError) as error:
-                if isinstance(error, MemoryError) or _is_failing_storage(error):
+                if isinstance(error, MemoryError) or is_failing_storage(error):
                     raise
                 raise self._damaged(file, f"cannot be read ({error})") from None
         if not intact:
@@ -105,8 +105,3 @@ def check_rows(entry: Location, storage_options: Mapping[str, Any] | None) -> tu
                     problems.append(str(error))
                 progress.advance(sum(file.rows))
     return tuple(problems)
-
-
-def _is_failing_storage(error: Exception) -> bool:
-    """Arrow reports bad bytes as a bare `OSError`. A disk or a server gives an error number or a narrower class."""
-    return isinstance(error, OSError) and bool(error.errno or type(error) is not OSError)

@@ -1,5 +1,6 @@
 """The commands, and how their failures end the process."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -41,6 +42,8 @@ def _options(
 
 
 def main() -> None:
+    # torch's threads would spin between steps, which on a busy machine makes training several times slower.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
         app(prog_name="feedline")
     except FeedlineError as error:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from typer import Exit
 
-from feedline._extras import installed, require
+from feedline._extras import how_to_install, installed, require
 from feedline._version import __version__
 from feedline.cli._console import print_json, print_table, working
 from feedline.cli._flags import Json, Running
@@ -107,19 +107,15 @@ def _version(module: str) -> str:
     return module
 
 
-def _install(extra: str) -> str:
-    return f'in Feedline\'s source folder, run pip install ".[{extra}]"'
-
-
 def _extra(name: str, modules: tuple[str, ...]) -> Check:
     if lacking := [module for module in modules if not installed(module)]:
-        return Check(f"extra {name}", "absent", f"not installed: {', '.join(lacking)}", _install(name))
+        return Check(f"extra {name}", "absent", f"not installed: {', '.join(lacking)}", how_to_install(name))
     return Check(f"extra {name}", "ok", _version(modules[0]))
 
 
 def _horovod() -> Check:
     if not installed("horovod"):
-        fix = f"{_install('horovod')} && feedline install-horovod"
+        fix = how_to_install("horovod")
         return Check("horovod", "absent", "not built, so Ray workers train under DDP", fix)
     fix = "run feedline install-horovod, which builds it for the installed torch"
     try:

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from feedline.sources._reader import bare_rows
+
 _NULLABLE = {pa.bool_(): pd.BooleanDtype(), pa.uint64(): pd.UInt64Dtype()} | {
     kind: pd.Int64Dtype() for kind in (pa.int8(), pa.int16(), pa.int32(), pa.int64())
 }
@@ -20,7 +22,7 @@ def to_arrow(frame: pd.DataFrame | pa.Table, columns: Collection[str] | None = N
     positions = {name: position for position, name in enumerate(names)}
     chosen = list(enumerate(names)) if columns is None else [(positions[name], name) for name in columns]
     if not chosen:
-        return pa.table({"": pa.nulls(len(frame))}).select([])  # no columns, but the right number of rows
+        return bare_rows(len(frame))
     return pa.table([_column(frame.iloc[:, at]) for at, _ in chosen], names=[name for _, name in chosen])
 
 

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -27,11 +28,11 @@ from feedline.engine._rows import cut
 from feedline.engine._tasks import Handle, TaskRunner
 from feedline.errors import ConfigError, DataError, FeedlineError
 from feedline.sources import Chunk, Source, SourceOptions, Workers, apply_na_values, open_files, unify
+from feedline.sources._reader import CHUNK_ROWS
 
 T = TypeVar("T")
 
 _CHUNK_CELLS = 8_000_000
-_CHUNK_ROWS = 262_144
 
 
 def open_source(
@@ -123,7 +124,7 @@ _Task = Callable[[str, int, pa.Table], Any]
 
 
 def _attempt(fn: Callable[..., T], na_values: Any, name: str, first_row: int, table: pa.Table) -> T | FeedlineError:
-    rows = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // max(table.num_columns, 1)))
+    rows = max(1, min(CHUNK_ROWS, _CHUNK_CELLS // max(table.num_columns, 1)))
     try:
         return fn(
             Chunk(apply_na_values(table[start:stop], na_values), partial(_locate, name, first_row + start))
@@ -159,7 +160,8 @@ class _InMemory(_Frame):
         table = self._table.select(columns)
         ranges = cut(0, table.num_rows, -(-table.num_rows // workers.parallelism)) if table.num_rows else [(0, 0)]
         slices = [_Slice(start, table[start:stop]) for start, stop in ranges]
-        return workers.map(partial(_run_on_slice, task), slices, stage=stage)
+        done = workers.map(partial(_run_on_slice, task), slices, stage=stage, rows_of=itemgetter(0))
+        return [result for _, result in done]
 
 
 @dataclass(frozen=True)
@@ -178,8 +180,8 @@ def _read_slice(first_row: int, stream: pa.Buffer) -> _Slice:
     return _Slice(first_row, pa.ipc.open_stream(stream).read_all())
 
 
-def _run_on_slice(task: _Task, rows: _Slice) -> Any:
-    return task("the frame", rows.first_row, rows.table)
+def _run_on_slice(task: _Task, rows: _Slice) -> tuple[int, Any]:
+    return len(rows.table), task("the frame", rows.first_row, rows.table)
 
 
 class _Partitioned(_Frame):

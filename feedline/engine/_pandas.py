@@ -1,13 +1,14 @@
 """Pandas, with the pipeline's tasks on threads. Arrow and NumPy release the GIL, so threads are enough."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from typing import Any
 
 import pandas as pd
 
 from feedline.engine._base import DataFrameEngine, Frame, register_engine
-from feedline.engine._tasks import Handle
+from feedline.engine._tasks import Handle, OnDone
 
 
 @register_engine("pandas")
@@ -35,13 +36,13 @@ class PandasEngine(DataFrameEngine):
         # Tasks start in the order given, so one that waits for its inputs never waits for its own thread.
         return self._pool.submit(lambda: fn(*(future.result() for future in inputs)))
 
-    def gather(self, handles: Sequence[Handle], on_done: Callable[[int], None] | None = None) -> list[Any]:
+    def gather(self, handles: Sequence[Handle], on_done: OnDone = None) -> list[Any]:
         positions = {future: index for index, future in enumerate(handles)}
         try:
             for future in as_completed(positions):
-                future.result()
+                result = future.result()
                 if on_done:
-                    on_done(positions[future])
+                    on_done(positions[future], result)
         except BaseException:
             wait([future for future in reversed(positions) if not future.cancel()])
             raise
@@ -72,3 +73,13 @@ class PandasEngine(DataFrameEngine):
 
     def reduce_objects(self, series: Frame, reduce_fn: Callable[[pd.Series], Any]) -> Any:
         return reduce_fn(series)
+
+
+@contextlib.contextmanager
+def on_threads() -> Iterator[PandasEngine]:
+    """An engine for one job that has no backend."""
+    engine = PandasEngine()
+    try:
+        yield engine
+    finally:
+        engine.stop()

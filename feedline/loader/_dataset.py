@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 
 from feedline._extras import require
 from feedline._hashing import json_digest
+from feedline._options import check_whole
 from feedline.cache._layout import Tensors
 from feedline.cache._reading import StoredRows
 from feedline.errors import ConfigError
@@ -128,11 +128,6 @@ class Dataset:
         if seed_and_epoch is None:
             return EpochOrder.unshuffled(self._stored.group_rows)
         return EpochOrder.shuffled(self._stored.group_rows, self._stored.part.lanes, *seed_and_epoch)
-
-
-def check_whole(name: str, value: Any, *, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise ConfigError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
 
 
 def check_rank(rank: int, world_size: int) -> None:

@@ -49,7 +49,7 @@ class TorchBatches(torch.utils.data.IterableDataset):
         if worker := torch.utils.data.get_worker_info():
             steps = steps[worker.id :: worker.num_workers]  # a DataLoader asks its workers in turn
         order = (self._seed, epoch) if self._shuffle else None
-        cut = _copies if worker else _views
+        cut = _copies if worker else tensor_views
         batches = self._dataset._stream(steps, self._batch_size, order, self._rank, self._world_size, cut)
         for step, batch in zip(steps, batches, strict=True):
             self._step = step + 1
@@ -71,7 +71,7 @@ class TorchBatches(torch.utils.data.IterableDataset):
         self._step = state["step"]
 
 
-def _views(tensor: np.ndarray, sizes: list[int]) -> Sequence[torch.Tensor]:
+def tensor_views(tensor: np.ndarray, sizes: list[int]) -> Sequence[torch.Tensor]:
     # Unlike `split`'s views, each of these can be changed in place without autograd blaming the others.
     return torch.from_numpy(tensor).unsafe_split_with_sizes(sizes)
 

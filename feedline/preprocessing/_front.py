@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedline.engine import PandasEngine
 from feedline.engine._frames import open_source
+from feedline.engine._pandas import on_threads
 from feedline.preprocessing._config import Config
 from feedline.preprocessing._inference import resolve
 from feedline.sources import SourceOptions
@@ -17,12 +17,9 @@ logger = logging.getLogger("feedline")
 
 def read(source: Any, *, storage_options: Mapping[str, Any] | None = None, **source_options: Any) -> pa.Table:
     """The source as the Arrow table that preprocessing sees. Delimited text comes as text."""
-    engine = PandasEngine()
-    try:
+    with on_threads() as engine:
         opened = open_source(source, engine, SourceOptions.parse(source_options, "source"), storage_options)
         table = opened.read(engine)
-    finally:
-        engine.stop()
     for note in opened.notes:
         logger.info("%s", note)
     return table
@@ -37,12 +34,9 @@ def infer_config(
 ) -> Config:
     """A config that predicts `target` from every other useful column."""
     config = config_for(target, source_options)
-    engine = PandasEngine()
-    try:
+    with on_threads() as engine:
         opened = open_source(source, engine, config.source, storage_options)
         resolved, notes = resolve(config, opened, engine)
-    finally:
-        engine.stop()
     for note in (*opened.notes, *notes):
         logger.info("%s", note)
     return resolved

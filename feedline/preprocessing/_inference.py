@@ -16,6 +16,7 @@ from feedline.preprocessing._config import Config, FeatureConfig
 from feedline.preprocessing.features._binary import is_truth, meanings
 from feedline.sources import Chunk, Source, Workers, as_text, looks_like
 from feedline.sources._source import loosely
+from feedline.sources._text import plain_text
 from feedline.sources._values import MARKERS, contiguous, is_text, matches
 
 VERSION = 1
@@ -178,7 +179,7 @@ class _Inference:
         if profile.kinds in ({"number"}, {"date"}):
             return next(iter(profile.kinds))
         self._note_stray_text(column)
-        text = as_text(sample).cast(pa.string()).drop_null()
+        text = plain_text(sample).drop_null()
         if not len(text):
             return "category"
         for kind, pattern in _MEDIA.items():
@@ -213,7 +214,7 @@ class _Inference:
         return None
 
     def _is_id(self, column: str, kind: str) -> bool:
-        text = as_text(self._sample(column)).cast(pa.string()).drop_null()
+        text = plain_text(self._sample(column)).drop_null()
         named = bool(_ID_NAME.fullmatch(column))
         if len(text) < (2 if named else 20) or len(text.unique()) < len(text) * (0.95 if kind == "category" else 1):
             return False
@@ -226,7 +227,7 @@ class _Inference:
 
 
 def _has_leading_zeros(values: pa.Array) -> bool:
-    return bool(matches(as_text(values).cast(pa.string()), r"0\d{2,}").any())
+    return bool(matches(plain_text(values), r"0\d{2,}").any())
 
 
 def _is_bytes(kind: pa.DataType) -> bool:

@@ -31,7 +31,7 @@ _TRAINER = {
         "increase_batch_size_on_plateau_patience",
         "increase_batch_size_on_plateau_rate",
     ),
-    *("increase_batch_size_eval_metric", "increase_batch_size_eval_split", "use_mixed_precision", "compile"),
+    *("increase_batch_size_eval_metric", "increase_batch_size_eval_split", "compile"),
     *("enable_gradient_checkpointing", "enable_profiling", "profiler", "layers_to_freeze_regex"),
 }
 _TRAINER_RENAMED = {"train_steps": "max_steps", "steps_per_checkpoint": "checkpoint_every"}

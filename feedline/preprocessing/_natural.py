@@ -7,13 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline.sources import as_text
+from feedline.sources._text import plain_text
 
 _CANDIDATES = ("int64", "double", "bool")
 
 
 def lossless_types(text: pa.Array | pa.ChunkedArray) -> set[str]:
     """The types that would write these values back as they are. So `007` is no integer, and `1.50` no float."""
-    values = as_text(text).cast(pa.string()).drop_null()
+    values = plain_text(text).drop_null()
     found = set()
     for kind in _CANDIDATES:
         with contextlib.suppress(pa.ArrowInvalid):

@@ -17,8 +17,9 @@ from feedline._formats import StoredFormat
 from feedline._hashing import json_digest
 from feedline._messages import listed
 from feedline._storage import Location
-from feedline.engine import DataFrameEngine, PandasEngine
+from feedline.engine import DataFrameEngine
 from feedline.engine._frames import open_source
+from feedline.engine._pandas import on_threads
 from feedline.engine._rows import RowRange
 from feedline.errors import CacheError, DataError, FeedlineWarning, SourceNotFoundError
 from feedline.preprocessing._census import Census
@@ -26,7 +27,7 @@ from feedline.preprocessing._encoding import Encoder, tensor_column
 from feedline.preprocessing._parser import Parser
 from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._base import FEATURES, Metadata
-from feedline.preprocessing.features._category import UNKNOWN
+from feedline.preprocessing.features._vocabulary import UNKNOWN
 from feedline.sources import BadValues, Chunk, Source, SourceOptions, Spelling
 from feedline.sources._source import loosely
 
@@ -59,14 +60,11 @@ class Preprocessor:
 
     def transform(self, source: Any, **source_options: Any) -> pa.Table:
         """A column of tensors for each input, and for each output that the source has. No row is dropped."""
-        engine = PandasEngine()
-        try:
+        with on_threads() as engine:
             opened = self._open(source, engine, source_options)
             present = [feature for feature in self.outputs if has_column(opened, feature.column)]
             parser = self._parser(opened, engine, [*self.inputs, *present])
             parts = opened.map(partial(_parse_all, parser), engine, parser.source_columns, repetitive=parser.repetitive)
-        finally:
-            engine.stop()
         tables = [table for part in parts for table in part]
         edges = np.cumsum([0, *map(len, tables)]).tolist()
         rows = RowRange(0, edges[-1], edges, tables)

@@ -13,7 +13,7 @@ from typing import IO, Any
 import pyarrow as pa
 import xxhash
 
-from feedline._storage import Location
+from feedline._storage import Location, is_failing_storage
 from feedline.errors import DataError, SourceNotFoundError
 from feedline.sources import _limits
 
@@ -91,8 +91,7 @@ class File:
             except UnicodeError as error:
                 raise self.not_text(encoding) from error
             except (*_DECOMPRESSION_ERRORS, OSError) as error:
-                # Arrow's codecs raise a bare OSError, with none of a failing disk's error numbers.
-                if isinstance(error, OSError) and (not self.compression or error.errno or type(error) is not OSError):
+                if is_failing_storage(error) or (isinstance(error, OSError) and not self.compression):
                     raise
                 raise self.damaged(self.compression or "compressed", error) from None
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from feedline._storage import Location
+from feedline._storage import Location, local_version, version_of
 from feedline.errors import DataError, SourceNotFoundError
 from feedline.sources._file import COMPRESSIONS, File, check_expansion, open_zip
 
@@ -21,7 +21,6 @@ _COMPRESSION_MAGIC = {
     rb"\xfd7zXZ": "xz",
     rb"PK\x03\x04": "zip",
 }
-_VERSION_KEYS = ("ETag", "etag", "VersionId", "version_id", "generation", "md5Hash")
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -131,13 +130,9 @@ def _file(location: Location, details: Mapping[str, Any]) -> File:
             raise SourceNotFoundError(f"{location} is a link to a file that is not there.") from None
         if not stat.S_ISREG(status.st_mode):
             raise DataError(f"{location} is not a regular file. Save its contents to one first.")
-        stamp = f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}/{status.st_ino}"
-        return File(location, status.st_size, stamp, suffix, compression)
+        return File(location, status.st_size, local_version(status), suffix, compression)
     size = details.get("size") or 0
-    # A weak ETag does not promise the same bytes.
-    versions = [str(details[key]) for key in _VERSION_KEYS if details.get(key) and str(details[key])[:2] != "W/"]
-    version = "/".join([str(size), *versions]) if versions else None
-    return File(location, size, version, suffix, compression, ranged=details.get("ranged", True))
+    return File(location, size, version_of(details), suffix, compression, ranged=details.get("ranged", True))
 
 
 def _suffixes(name: str) -> tuple[str, str | None]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.sources._text import as_text
+from feedline.sources._text import as_text, plain_text
 from feedline.sources._values import (
     Spelling,
     contiguous,
@@ -56,7 +56,7 @@ def decimal_evidence(array: pa.Array | pa.ChunkedArray) -> Counter[str]:
     "1.234" and "1,234" count the values of those shapes, which prove nothing; "whole" counts those with neither
     mark, and "other" those that are no numbers.
     """
-    text = as_text(array).cast(pa.string())
+    text = plain_text(array)
     if (numbers := _plain(text)) is not None:
         text = text.filter(numbers.is_valid())
         pointed = pc.match_substring(text, ".").true_count

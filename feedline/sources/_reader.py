@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 import pyarrow as pa
 
 from feedline._messages import listed
+from feedline._storage import is_failing_storage
 from feedline.errors import DataError, FeedlineError
 from feedline.sources import _limits
 from feedline.sources._file import File
@@ -158,8 +159,7 @@ def explaining_damage(file: File, kind: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
-        failing_storage = isinstance(error, OSError) and (error.errno or type(error) is not OSError)
-        if failing_storage or isinstance(error, FeedlineError | MemoryError):
+        if is_failing_storage(error) or isinstance(error, FeedlineError | MemoryError):
             raise
         raise file.damaged(kind, error) from None
 

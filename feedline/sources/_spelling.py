@@ -10,7 +10,7 @@ import pyarrow as pa
 from feedline.errors import DataError
 from feedline.sources._numbers import OTHER_MARK, decimal_evidence
 from feedline.sources._options import SourceOptions
-from feedline.sources._text import as_text
+from feedline.sources._text import plain_text
 from feedline.sources._times import order_evidence
 from feedline.sources._values import Spelling, contiguous, is_text, matches, tidy
 
@@ -20,7 +20,7 @@ Evidence = dict[tuple[Kind, str], Counter[str]]
 
 def looks_like(array: pa.Array | pa.ChunkedArray, *, share: float = 1.0) -> Kind | None:
     """What at least `share` of a text sample reads as, under any spelling. Missing values count for nothing."""
-    text = tidy(as_text(array).cast(pa.string())).drop_null()
+    text = tidy(plain_text(array)).drop_null()
     if not len(text) or matches(text, r"(?s).*\d.*|(?i)[-+]?inf.*").mean() < share:
         return None
     if 1 - decimal_evidence(text)["other"] / len(text) >= share:

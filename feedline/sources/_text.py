@@ -36,6 +36,11 @@ def as_text(array: pa.Array | pa.ChunkedArray) -> pa.Array:
         raise
 
 
+def plain_text(array: pa.Array | pa.ChunkedArray) -> pa.StringArray:
+    """`as_text`, never as a dictionary."""
+    return as_text(array).cast(pa.string())
+
+
 def apply_na_values(table: pa.Table, na_values: Sequence[str] | None) -> pa.Table:
     """Null the text and the numbers that `na_values` lists."""
     if not na_values:

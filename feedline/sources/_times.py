@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline.errors import ConfigError
-from feedline.sources._text import as_text
+from feedline.sources._text import as_text, plain_text
 from feedline.sources._values import Spelling, contiguous, matches, null_where, per_distinct, refuse, tidy
 
 _MICROS = pa.timestamp("us")
@@ -67,7 +67,7 @@ def order_evidence(array: pa.Array | pa.ChunkedArray) -> Counter[str]:
     "either" counts those like 03/04/2021, "even" those like 03/03/2021, "plain" those whose shape leaves no doubt,
     and "other" those that are no dates.
     """
-    text = tidy(as_text(array).cast(pa.string())).drop_null()
+    text = tidy(plain_text(array)).drop_null()
     if _iso(text) is not None:
         return Counter(plain=len(text))
     fields = _fields(text)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from feedline.errors import DataError
-from feedline.sources._text import as_text
+from feedline.sources._text import plain_text
 from feedline.sources._values import BadValues
 
 _REFUSALS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError)
@@ -32,7 +32,7 @@ def _unify_column(name: str, parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
         kind = pa.unify_schemas([pa.schema({name: kind}) for kind in kinds], promote_options="permissive").types[0]
         return pa.chunked_array([_cast(chunk, kind) for part in parts for chunk in part.chunks], kind)
     try:
-        chunks = [as_text(chunk).cast(pa.string()) for part in parts for chunk in part.chunks]
+        chunks = [plain_text(chunk) for part in parts for chunk in part.chunks]
     except BadValues:
         raise DataError(
             f"Column {name!r} holds values that do not go together: {', '.join(map(str, kinds))}."

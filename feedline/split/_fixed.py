@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.sources import Spelling, as_text
+from feedline.sources import Spelling
+from feedline.sources._text import plain_text
 from feedline.sources._values import refuse
 from feedline.split._base import SplitOptions, Splitter, register_splitter
 
@@ -28,7 +29,7 @@ class FixedSplitter(Splitter):
     drops_columns = True
 
     def keys(self, rows: pa.Table, spellings: Mapping[str, Spelling]) -> pa.Array:
-        text = as_text(rows[self.options.column]).cast(pa.string())
+        text = plain_text(rows[self.options.column])
         found = pc.index_in(pc.ascii_lower(pc.ascii_trim_whitespace(text)), value_set=pa.array(list(_PARTS)))
         refuse(text, found.is_null(), "names no part: use 0, 1 and 2, or train, validation and test")
         return pa.array(np.array(list(_PARTS.values()), np.int8)).take(found)

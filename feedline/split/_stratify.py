@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from feedline._hashing import derive_key, keyed_hash
 from feedline._summaries import Counts
 from feedline.errors import ConfigError
-from feedline.sources import Spelling, as_text
+from feedline.sources import Spelling
+from feedline.sources._text import plain_text
 from feedline.split._base import ShareOptions, Splitter, feature_type, register_splitter
 from feedline.split._blocks import Block, Blocks, Rule
 from feedline.split._shares import class_sizes, deal_by_class, quotas
@@ -33,7 +34,7 @@ class StratifySplitter(Splitter):
             )
 
     def keys(self, rows: pa.Table, spellings: Mapping[str, Spelling]) -> pa.Array:
-        return as_text(rows[self.options.column]).cast(pa.string()).fill_null("")  # blanks are a class too
+        return plain_text(rows[self.options.column]).fill_null("")  # blanks are a class too
 
     def plan(self, blocks: Blocks, random_seed: int) -> Sequence[Rule]:
         key = derive_key("split", random_seed)

@@ -1,10 +1,14 @@
 """What the driver tells about a run as it goes."""
 
 import contextlib
+import os
+import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from feedline._storage import Location
 from feedline.errors import ConfigError
 
 
@@ -52,9 +56,18 @@ def checked_callbacks(callbacks: Any) -> list[TrainingCallback]:
     return given
 
 
+def stamp(iteration: int, seconds: float) -> dict[str, Any]:
+    """What Ray Train adds to each report."""
+    return {"_timestamp": time.time(), "_time_this_iter_s": seconds, "_training_iteration": iteration}
+
+
 @contextlib.contextmanager
-def notifying(callbacks: Sequence[TrainingCallback], logdir: str, config: dict[str, Any]) -> Iterator[None]:
-    """Start each callback, and finish every one that started."""
+def notifying(callbacks: Sequence[TrainingCallback], folder: Location | None, config: dict[str, Any]) -> Iterator[None]:
+    """Start each callback, and finish every one that started. Loggers write local files: in `folder` if it is local."""
+    logdir = ""
+    if callbacks:
+        logdir = folder.path if folder and folder.is_local else tempfile.mkdtemp(prefix="feedline-logs-")
+        os.makedirs(logdir, exist_ok=True)
     with contextlib.ExitStack() as started:
         for callback in callbacks:
             started.enter_context(_notifying(callback, logdir, config))

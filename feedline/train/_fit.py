@@ -9,11 +9,13 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from feedline._ahead import begun
 from feedline._hashing import derive_key
 from feedline.errors import TrainingError
 from feedline.loader import Dataset
+from feedline.loader._torch import tensor_views
 from feedline.models import Objective, Scores
-from feedline.models._torch import nn, torch
+from feedline.models._torch import nn
 from feedline.train import _randomness
 from feedline.train._checkpoints import Checkpoint
 from feedline.train._context import current
@@ -37,14 +39,18 @@ class _Standing:
 
 
 def fit(job: Job) -> Outcome | None:
-    with _randomness.seeded(job.settings.seed):
-        return _Fit(job).run()
+    with _randomness.seeded(job.settings.seed), contextlib.ExitStack() as reading:
+        return _Fit(job, reading).run()
 
 
 class _Fit:
-    def __init__(self, job: Job) -> None:
-        self._job, self._settings, self._context = job, job.settings, current()
+    def __init__(self, job: Job, reading: contextlib.ExitStack) -> None:
+        self._job, self._settings, self._context, self._reading = job, job.settings, current(), reading
         recipe, settings, preprocessor = job.recipe, job.settings, job.training_set.preprocessor
+        assert settings.batch_size is not None  # The driver has settled it.
+        self._batch_size = settings.batch_size
+        state = job.checkpoint.state() if job.checkpoint else None
+        self._begin_reading(*((len(state["standing"]["history"]), state["totals"]["steps"]) if state else (0, 0)))
         model = recipe.make_model(preprocessor, settings.config).to(worker_device())
         loss = recipe.make_loss(settings.config)
         for each in loss.values() if isinstance(loss, dict) else [loss]:
@@ -64,8 +70,6 @@ class _Fit:
             step_scheduler_each_batch=settings.scheduler_step_freq == "batch",
             mixed_precision=settings.use_mixed_precision,
         )
-        assert settings.batch_size is not None  # The driver has settled it.
-        self._batch_size = settings.batch_size
         self._steps_per_epoch = job.training_set.steps(self._batch_size)
         self._last_step = min(self._steps_per_epoch * (settings.epochs or 1), settings.max_steps or 2**62)
         self._standing = _Standing()
@@ -73,7 +77,7 @@ class _Fit:
         if self._context.rank:  # The same weights everywhere, but not the same dropout.
             _randomness.seed_everything(derive_key("worker", settings.seed, self._context.rank))
         if job.checkpoint:
-            self._restore(job.checkpoint)
+            self._restore(job.checkpoint.origin, state)
         self._saved_step = self._runner.global_step
 
     def run(self) -> Outcome | None:
@@ -112,19 +116,20 @@ class _Fit:
         stale = len(standing.history) - standing.best_epoch
         return self._runner.global_step >= self._last_step or 0 < patience <= stale
 
+    def _begin_reading(self, epoch: int, start_step: int) -> None:
+        """Early, so that an epoch's first batch is made while the model is, or while the last epoch is judged."""
+        self._reading.close()
+        data, context = self._job.training_set, self._context
+        steps, order = range(start_step, data.steps(self._batch_size)), (self._settings.seed, epoch)
+        batches = data._stream(steps, self._batch_size, order, context.rank, context.world_size, tensor_views)
+        self._batches = self._reading.enter_context(begun(batches))
+
     def _train_epoch(self) -> None:
         runner, epoch = self._runner, len(self._standing.history)
         self._tell(Advanced(epoch + 1, runner.totals.rows))
-        batches = self._job.training_set.batches(
-            self._batch_size,
-            seed=self._settings.seed,
-            epoch=epoch,
-            rank=self._context.rank,
-            world_size=self._context.world_size,
-            start_step=runner.totals.steps,
-        )
-        with contextlib.closing(batches):
-            runner.train_epoch(itertools.islice(batches, self._last_step - runner.global_step), runner.totals)
+        runner.train_epoch(itertools.islice(self._batches, self._last_step - runner.global_step), runner.totals)
+        if runner.global_step < self._last_step and not runner.stop:
+            self._begin_reading(epoch + 1, 0)
 
     def _end_epoch(self) -> None:
         runner, standing, totals = self._runner, self._standing, self._runner.totals
@@ -136,7 +141,7 @@ class _Fit:
             "train_loss": totals.loss,
             "learning_rate": float(runner.optimizer.param_groups[0]["lr"]),
         }
-        self._check_weights()
+        runner.check_weights()
         loss = totals.loss
         if self._job.validation_set:
             metrics = self._evaluate(self._job.validation_set).result()
@@ -192,7 +197,7 @@ class _Fit:
         if not self._job.checkpointing or runner.global_step == self._saved_step:
             return
         self._saved_step = runner.global_step
-        self._check_weights()
+        runner.check_weights()
         generators = runner.collectives.gather(_randomness.random_state())
         if self._context.rank == 0:
             state = runner.state_dict() | {
@@ -202,9 +207,9 @@ class _Fit:
             }
             self._tell(Checkpoint.of(state, {"step": runner.global_step, **self._job.identity()}), wait=True)
 
-    def _restore(self, checkpoint: Checkpoint) -> None:
-        state, context = checkpoint.state(), self._context
-        with fitting(checkpoint.origin):
+    def _restore(self, origin: str, state: Any) -> None:
+        context = self._context
+        with fitting(origin):
             self._runner.load_state_dict(state)
         self._runner.totals = EpochTotals(**state["totals"])
         self._standing = _Standing(**state["standing"])
@@ -212,14 +217,6 @@ class _Fit:
             _randomness.set_random_state(state["random"][context.rank])
         else:
             _randomness.seed_everything(derive_key("worker", self._settings.seed, context.rank, state["global_step"]))
-
-    def _check_weights(self) -> None:
-        """A finite loss can still have a NaN gradient. Such weights must not displace a good checkpoint."""
-        if not all(torch.isfinite(weight).all() for weight in self._runner.parameters() if weight.requires_grad):
-            raise TrainingError(
-                f"The weights are NaN or infinite after step {self._runner.global_step}. "
-                "Lower the learning rate, or check the model and the loss."
-            )
 
     def _tell(self, message: object, *, wait: bool = False) -> None:
         if self._context.rank == 0:

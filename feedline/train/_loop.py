@@ -17,6 +17,7 @@ from feedline.models._torch import Tensor, nn, torch
 from feedline.train._collectives import join_collectives
 from feedline.train._context import current
 from feedline.train._gradients import GradientExchange, StepTotals, copy_from_rank_zero
+from feedline.train._nested import count_rows, map_leaves
 
 Step = Callable[["Runner"], None]
 
@@ -44,28 +45,15 @@ def worker_device() -> torch.device:
 
 def to_device(value: Any, device: torch.device) -> Any:
     """Nested arrays and tensors as tensors on `device`. Copies to a GPU go through pinned memory and do not block."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        value = torch.from_numpy(value if value.flags.writeable else value.copy())
-    if isinstance(value, Tensor):
-        if value.device == device:
-            return value
-        return value.pin_memory().to(device, non_blocking=True) if value.is_cpu else value.to(device)
-    if isinstance(value, Mapping):
-        return {key: to_device(item, device) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [to_device(item, device) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value
 
+    def move(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf":
+            leaf = torch.from_numpy(leaf if leaf.flags.writeable else leaf.copy())
+        if not isinstance(leaf, Tensor) or leaf.device == device:
+            return leaf
+        return leaf.pin_memory().to(device, non_blocking=True) if leaf.is_cpu else leaf.to(device)
 
-def count_rows(batch: Any) -> int:
-    """The length of a nested batch's first array."""
-    while isinstance(batch, Mapping | list | tuple):
-        first = next(iter(batch.values() if isinstance(batch, Mapping) else batch), None)
-        if first is None or isinstance(first, str | bytes | int | float):
-            break
-        batch = first
-    return len(batch)
+    return map_leaves(move, value)
 
 
 class Runner:
@@ -117,6 +105,14 @@ class Runner:
         groups = self.optimizer.param_groups if self.optimizer else ()
         return list(dict.fromkeys(itertools.chain(self.model.parameters(), *(group["params"] for group in groups))))
 
+    def check_weights(self) -> None:
+        """A finite loss can still have a NaN gradient. Such weights must not displace a good checkpoint."""
+        if not all(torch.isfinite(weight).all() for weight in self.parameters() if weight.requires_grad):
+            raise TrainingError(
+                f"The weights are NaN or infinite after step {self.global_step}. "
+                "Lower the learning rate, or check the model and the loss."
+            )
+
     def call_hooks(self, event: str) -> None:
         for hook in self.hooks:
             if method := getattr(hook, event, None):
@@ -131,7 +127,7 @@ class Runner:
         self.model.train()
         if self.context.world_size > 1:
             self._exchange = GradientExchange([p for p in self.parameters() if p.requires_grad], self.collectives)
-        with self._sharing_before_steps(), _closing(batches) as remaining:
+        with self._sharing_before_steps(), iterating(batches) as remaining:
             while True:
                 began = time.perf_counter()
                 self._load(None if self.stop else next(remaining, None))
@@ -182,7 +178,7 @@ class Runner:
         """Call `step` on each of this worker's batches, without gradients. Every worker calls this, with any number."""
         self.sync_buffers()
         self.model.eval()
-        with torch.no_grad(), _closing(batches) as remaining:
+        with torch.no_grad(), iterating(batches) as remaining:
             for batch in remaining:
                 self._load(batch)
                 if self.rows:
@@ -254,7 +250,7 @@ class Runner:
 
 
 @contextlib.contextmanager
-def _closing(batches: Iterable[Any]) -> Iterator[Iterator[Any]]:
+def iterating(batches: Iterable[Any]) -> Iterator[Iterator[Any]]:
     """Stop a loader's background work however the epoch ends. An iterator that the caller made stays open."""
     iterator = iter(batches)
     try:

@@ -2,12 +2,11 @@
 
 import contextlib
 import logging
-import time
 from collections.abc import Sequence
 from typing import Any, Self
 
 from feedline._progress import Stage, stage
-from feedline.train._callback import Note, TrainingCallback
+from feedline.train._callback import Note, TrainingCallback, stamp
 from feedline.train._checkpoints import Checkpoint
 from feedline.train._group import WorkerGroup
 from feedline.train._job import Advanced, EpochEnded
@@ -66,13 +65,9 @@ class Monitor:
             return
         self._announced_epoch = record["epoch"]
         logger.debug("Epoch %d: %s", record["epoch"], note)
-        stamp = {
-            "_timestamp": time.time(),
-            "_time_this_iter_s": record["seconds"],
-            "_training_iteration": record["epoch"],
-        }
+        stamped = record | stamp(record["epoch"], record["seconds"])
         for callback in self._callbacks:
-            callback.handle_result([record | stamp for _ in range(len(self._group))])
+            callback.handle_result([dict(stamped) for _ in range(len(self._group))])
 
     def __enter__(self) -> Self:
         return self

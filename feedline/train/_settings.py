@@ -1,17 +1,25 @@
 """The trainer's plain arguments, and the defaults that depend on the data."""
 
+import contextlib
+import json
+import re
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import pydantic
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from feedline._options import Options
+from feedline._storage import redact
 
 _EPOCHS_WITHOUT_VALIDATION = 10
 _MOST_EPOCHS = 100
 _PATIENCE = 4
 _STEPS_PER_EPOCH = 128
 _BATCH_SIZES = (32, 1024)
+_SECRET_KEY = re.compile(
+    r"secret|passw|credential|storage_options|(^|api|access|auth|hf|private)_?(token|key)$", re.IGNORECASE
+)
 
 
 class TrainerSettings(Options):
@@ -54,3 +62,14 @@ class TrainerSettings(Options):
     def recorded(self) -> dict[str, Any]:
         """What a run stores: `config` and `metrics` may hold code or secrets."""
         return self.model_dump(exclude={"config", "metrics"})
+
+
+def storable_config(config: Mapping[Any, Any]) -> dict[str, Any]:
+    """The part of the creators' config that is plain data, less anything named like a secret."""
+    stored = {}
+    for key, value in config.items():
+        if isinstance(key, str) and not _SECRET_KEY.search(key):
+            with contextlib.suppress(TypeError, ValueError):
+                plain = storable_config(value) if isinstance(value, Mapping) else json.loads(json.dumps(value))
+                stored[key] = redact(plain) if isinstance(plain, str) else plain
+    return stored

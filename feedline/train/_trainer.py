@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 import os
-import re
 import signal
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +15,7 @@ from feedline import models
 from feedline._extras import installed, missing_extra
 from feedline._messages import unknown
 from feedline._progress import stage
-from feedline._storage import Location, redact, unique_name
+from feedline._storage import Location, unique_name
 from feedline.errors import ConfigError, DataError, FeedlineWarning, TrainingError
 from feedline.loader import Dataset
 from feedline.train._callback import TrainingCallback, checked_callbacks, notifying, worker_hooks
@@ -30,12 +27,9 @@ from feedline.train._monitor import Monitor
 from feedline.train._recipe import Recipe
 from feedline.train._run import RECORD, RunWriter, rebuild_model
 from feedline.train._scaling import Scaling
-from feedline.train._settings import TrainerSettings
+from feedline.train._settings import TrainerSettings, storable_config
 
 _CREATORS = [field.name for field in dataclasses.fields(Recipe)]
-_SECRET_KEY = re.compile(
-    r"secret|passw|credential|storage_options|(^|api|access|auth|hf|private)_?(token|key)$", re.IGNORECASE
-)
 
 
 class ModelTrainer:
@@ -93,7 +87,7 @@ class ModelTrainer:
             self._scaling, max_retries=job.settings.max_retries, setup=self._worker_setup
         )
         described = storable_config(job.settings.config) | job.settings.recorded()
-        with notifying(self._callbacks, self._log_folder(writer), described):
+        with notifying(self._callbacks, writer.folder if writer else None, described):
             with self:
                 outcome, workers = self._supervise(executor, job, writer, checkpoint)
             if outcome.test_metrics:
@@ -130,7 +124,7 @@ class ModelTrainer:
 
     def _plan(self, training_set: Any, validation_set: Any, test_set: Any, *, saving: bool) -> Job:
         for name, given in (("training_set", training_set), ("validation_set", validation_set), ("test_set", test_set)):
-            if not hasattr(given, "batches") and (given is not None or name == "training_set"):
+            if not isinstance(given, Dataset) and (given is not None or name == "training_set"):
                 raise ConfigError(
                     f"{name} must be a prepared data set, such as backend.preprocess(...).train, "
                     f"not a {type(given).__name__}."
@@ -171,14 +165,6 @@ class ModelTrainer:
                 )
         return writer, checkpoint
 
-    def _log_folder(self, writer: RunWriter | None) -> str:
-        if writer and writer.folder.is_local:
-            if self._callbacks:
-                os.makedirs(writer.folder.path, exist_ok=True)
-            return writer.folder.path
-        # Loggers write local files.
-        return tempfile.mkdtemp(prefix="feedline-logs-") if self._callbacks else ""
-
     def _supervise(
         self, executor: Executor, job: Job, writer: RunWriter | None, checkpoint: Checkpoint | None
     ) -> tuple[Outcome, int]:
@@ -218,14 +204,3 @@ class ModelTrainer:
             "test": outcome.test_metrics,
             "test_details": outcome.test_details,
         }
-
-
-def storable_config(config: Mapping[Any, Any]) -> dict[str, Any]:
-    """The part of the creators' config that is plain data, less anything named like a secret."""
-    stored = {}
-    for key, value in config.items():
-        if isinstance(key, str) and not _SECRET_KEY.search(key):
-            with contextlib.suppress(TypeError, ValueError):
-                plain = storable_config(value) if isinstance(value, Mapping) else json.loads(json.dumps(value))
-                stored[key] = redact(plain) if isinstance(plain, str) else plain
-    return stored

@@ -10,13 +10,14 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from feedline import train
+from feedline._storage import Location
 from feedline.errors import ConfigError
 from feedline.train._callback import notifying
 from tests.train import problem
 
 
 def play(callback, logdir, config=None, *, fail=False):
-    with notifying([callback], str(logdir), config or {}):
+    with notifying([callback], Location.of(logdir), config or {}):
         for step in (1, 2):
             callback.handle_result(
                 [

@@ -66,7 +66,8 @@ def test_steps_hold_the_same_rows_for_any_number_of_workers(data):
                 )
                 assert [sorted(np.concatenate(step)) for step in dealt] == alone
                 split = zip(
-                    *(table.batches(96, epoch=2, rank=r, world_size=workers) for r in range(workers)), strict=True
+                    *(table.read(table.order((0, 2)), range(table.steps(96)), 96, r, workers) for r in range(workers)),
+                    strict=True,
                 )
                 assert [sorted(pa.concat_tables(step)[column].to_pylist()) for step in split] == alone
             scanned = pa.concat_tables(batch for rank in range(3) for batch in table.scan(64, rank, 3))

@@ -14,9 +14,9 @@ from feedline._hashing import hash_text
 from feedline._summaries import Counts
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, Metadata, TensorSpec, register_feature
 from feedline.preprocessing.features._labels import look_up, parse_labels
+from feedline.preprocessing.features._vocabulary import UNKNOWN
 from feedline.sources import Spelling, as_text
 
-UNKNOWN = "<UNK>"
 _WHOLE_NUMBER = r"^(-?(?:0|[1-9]\d*))(?:\.0+)?$"
 
 

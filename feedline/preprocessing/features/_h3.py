@@ -11,8 +11,8 @@ import pydantic
 
 from feedline.preprocessing.features._base import Feature, FeatureOptions, TensorSpec, register_feature
 from feedline.preprocessing.features._lists import nulls_of
-from feedline.preprocessing.features._tokens import plain_text
 from feedline.sources import Spelling
+from feedline.sources._text import plain_text
 from feedline.sources._values import matches, null_where, refuse, tidy
 
 # Mode, edge, resolution and base cell; then a digit for each of 15 resolutions, 7 where unused.

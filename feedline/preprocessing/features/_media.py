@@ -16,11 +16,11 @@ import pydantic
 import xxhash
 
 from feedline._hashing import json_digest
-from feedline._storage import Location, redact
+from feedline._storage import Location, local_version, redact, version_of
 from feedline.errors import ConfigError, DataError, FeedlineError
 from feedline.preprocessing.features._base import Feature, FeatureOptions, TensorSpec
-from feedline.preprocessing.features._tokens import plain_text
 from feedline.sources import BadValues, Spelling
+from feedline.sources._text import plain_text
 from feedline.sources._values import null_where
 
 T = TypeVar("T")
@@ -28,7 +28,6 @@ File = str | bytes
 
 LARGEST_FILE = 1 << 30
 _LONGEST_PATH = 1024
-_VERSION_KEYS = ("ETag", "etag", "VersionId", "generation", "md5Hash", "Content-MD5")
 
 
 class Undecodable(Exception):
@@ -85,7 +84,7 @@ class MediaFeature(Feature):
         files = files_of(values)
         if not self.lazy:
             return self._decode_all(files)
-        paths = np.array([self.storable_config(file) for file in files], f"S{_LONGEST_PATH}")
+        paths = np.array([self._stored_path(file) for file in files], f"S{_LONGEST_PATH}")
         return paths.view(np.uint8).reshape(len(files), _LONGEST_PATH)
 
     def load(self, stored: np.ndarray) -> np.ndarray:
@@ -175,18 +174,15 @@ class MediaFeature(Feature):
             return None
         with contextlib.suppress(OSError, FeedlineError, Undecodable):
             if "://" not in path:
-                stat = os.stat(path)
-                return [path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]
+                return [path, local_version(os.stat(path))]
             location = Location.of(path, self.storage_options)
             location.fs.invalidate_cache(location.path)
             with location.explaining("read"):
                 info = location.fs.info(location.path)
-            return [str(info[key]) for key in _VERSION_KEYS if info.get(key)] or xxhash.xxh3_128_hexdigest(
-                self._read(path)
-            )
+            return version_of(info) or xxhash.xxh3_128_hexdigest(self._read(path))
         return None
 
-    def storable_config(self, file: File | None) -> bytes:
+    def _stored_path(self, file: File | None) -> bytes:
         if isinstance(file, bytes):
             problem = "holds the files' own bytes"
         elif file and redact(file) != file:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline.preprocessing.features._lists import as_lists, is_list, lengths_of, nulls_of, rows_of
-from feedline.sources import as_text
+from feedline.sources._text import plain_text
 
 Tokenizer = Literal["space", "space_punct", "characters", "comma", "underscore", "untokenized", "stripped"]
 
@@ -22,10 +22,6 @@ SEPARATORS = {"comma": ",", "underscore": "_"}
 
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?[0-9]+(?:\.[0-9]+)?"""
 _PRINTED_LIST = rf"^\[\s*(?:(?:{_ITEM})(?:[,\s]+(?:{_ITEM}))*)?\s*\]$"
-
-
-def plain_text(column: pa.Array) -> pa.StringArray:
-    return as_text(column).cast(pa.string())
 
 
 def tokenize(column: pa.Array, tokenizer: Tokenizer, *, lowercase: bool, printed_lists: bool) -> pa.ListArray:

@@ -14,8 +14,8 @@ from feedline._summaries import Extent, Moments, Several
 from feedline.errors import ConfigError, DataError
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, Metadata, TensorSpec, register_feature
 from feedline.preprocessing.features._lists import as_lists, is_list, lengths_of, nulls_of, padded, rows_of
-from feedline.preprocessing.features._tokens import plain_text
 from feedline.sources import BadValues, Spelling, as_numbers
+from feedline.sources._text import plain_text
 from feedline.sources._values import refuse
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from feedline.errors import ConfigError
 from feedline.models._torch import Tensor, nn, torch
+from feedline.train._nested import map_leaves
 
 _CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss)
 
@@ -57,14 +58,7 @@ def spread(value: Any) -> list[Any]:
 
 
 def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return change(value)
-    if isinstance(value, Mapping):
-        return {key: map_tensors(change, item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [map_tensors(change, item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return value
+    return map_leaves(lambda leaf: change(leaf) if isinstance(leaf, Tensor) else leaf, value)
 
 
 def float_type(model: nn.Module) -> torch.dtype:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -15,6 +14,7 @@ from pydantic import Field, PositiveInt
 
 from feedline import _ray
 from feedline._options import Options
+from feedline._storage import Location
 from feedline.errors import ConfigError
 from feedline.loader import Dataset
 from feedline.train._callback import notifying
@@ -27,7 +27,7 @@ from feedline.train._estimator._replicas import Replicas, checked_path
 from feedline.train._estimator._reporter import Reporter, logger
 from feedline.train._executor import Executor
 from feedline.train._scaling import Scaling
-from feedline.train._trainer import storable_config
+from feedline.train._settings import storable_config
 
 Names = Sequence[str] | str | None
 Path = str | os.PathLike[str]
@@ -134,8 +134,8 @@ class PyTorchRayEstimator:
                 validation = held.enter_context(feeding(validation_data, columns, amounts.batch_size))
             span = range(done["epochs"], done["epochs"] + amounts.epochs) if amounts.epochs else None
             last_step = done["step"] + amounts.max_steps if amounts.max_steps else None
-            if listeners:
-                held.enter_context(notifying(listeners, self._log_folder(), storable_config(self.config) | lengths))
+            folder = None if self._model_dir is None else Location.of(self._model_dir)
+            held.enter_context(notifying(listeners, folder, storable_config(self.config) | lengths))
             self._replicas.run(Fit(training, validation, hooks, span, last_step, profile), reporter)
         return [each.overall if reduce_results else each.of_each(synced=self._sync_stats) for each in reporter.epochs]
 
@@ -223,12 +223,6 @@ class PyTorchRayEstimator:
                 "There is no loss. Create the estimator with loss_creator (or loss), or pass a MainCallback whose "
                 "on_iter_forward sets runner.loss."
             )
-
-    def _log_folder(self) -> str:
-        if self._model_dir is None:
-            return tempfile.mkdtemp(prefix="feedline-logs-")
-        os.makedirs(self._model_dir, exist_ok=True)
-        return os.fspath(self._model_dir)
 
 
 class Estimator:

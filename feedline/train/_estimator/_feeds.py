@@ -18,6 +18,7 @@ from feedline.loader import Dataset
 from feedline.loader._order import share_sizes
 from feedline.preprocessing._encoding import tensor_column
 from feedline.sources import unify
+from feedline.sources._source import loosely
 from feedline.train._estimator import _spark
 from feedline.train._estimator._jobs import Phase
 from feedline.train._estimator._xshards import XShards, count_rows
@@ -114,7 +115,7 @@ def _names(columns: Any) -> list[str] | None:
 
 def _matched(name: str, known: list[str]) -> str:
     """As a source matches it."""
-    alike = [name] if name in known else [each for each in known if each.strip().lower() == name.strip().lower()]
+    alike = [name] if name in known else [each for each in known if loosely(each) == loosely(name)]
     if len(alike) != 1:
         raise DataError(unknown("column", name, known))
     return alike[0]
@@ -125,10 +126,10 @@ def _from_shards(shards: XShards, columns: Columns, labelled: bool) -> tuple[pa.
         raise DataError("The XShards have no rows.")
     first = partitions[0]
     if isinstance(first, pd.DataFrame):
-        wanted = {name.strip().lower() for name in (*(columns.features or ()), *(columns.labels or ()))}
+        wanted = {loosely(name) for name in (*(columns.features or ()), *(columns.labels or ()))}
         # Only to spare the conversion of columns that are not used; a wrong name is reported later.
         names = [str(name) for name in first.columns]
-        used = [name for name in names if name.strip().lower() in wanted]
+        used = [name for name in names if loosely(name) in wanted]
         chosen = used if columns.features and len(used) == len(wanted) else names
         return unify([to_arrow(each, chosen) for each in partitions]), columns
     if not isinstance(first, Mapping):

@@ -16,7 +16,7 @@ from feedline.train import _randomness
 from feedline.train._estimator._batches import map_tensors
 from feedline.train._estimator._jobs import Phase
 from feedline.train._estimator._runner import EstimatorRunner
-from feedline.train._loop import count_rows
+from feedline.train._nested import count_rows
 
 WORKER_OPTIONS = (
     "num_workers",

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from feedline._hashing import derive_key
-from feedline.errors import ConfigError, DataError, TrainingError
+from feedline.errors import ConfigError, DataError
 from feedline.models._accumulators import Mean
 from feedline.models._torch import Tensor, nn, torch
 from feedline.train import _randomness
@@ -24,7 +24,7 @@ from feedline.train._estimator._batches import fit_target, spread
 from feedline.train._estimator._callbacks import Hooks
 from feedline.train._estimator._jobs import EpochDone, Evaluate, Figures, Fit, Stepped
 from feedline.train._estimator._runner import EstimatorRunner
-from feedline.train._loop import Runner
+from feedline.train._loop import Runner, iterating
 
 _PROGRESS_SECONDS = 0.25
 
@@ -111,10 +111,7 @@ def _train(runner: EstimatorRunner, job: Fit, batches: Iterable[Any], timers: _T
     timers.add("data", totals.data_seconds, totals.steps)
     if not totals.steps:
         raise DataError("The training data gave no batches. Check that it has rows, and more than drop_last drops.")
-    if not all(torch.isfinite(weight).all() for weight in runner.parameters() if weight.requires_grad):
-        raise TrainingError(
-            f"The weights are NaN or infinite after step {runner.global_step}. Lower the learning rate."
-        )
+    runner.check_weights()
 
     def record(rows: int, loss: float | None, last_loss: float) -> dict[str, Any]:
         counts = {"epoch": runner.epochs + 1, "batch_count": totals.steps, "num_samples": rows}
@@ -212,15 +209,14 @@ def _anyone_stops(runner: EstimatorRunner) -> bool:
 def _pacing(runner: EstimatorRunner, name: str, batches: Iterable[Any], limit: int | None) -> Iterator[Iterator[Any]]:
     """At most `limit` of the batches, numbered for the hooks and reported to the driver."""
     lengths = [length for length in (limit, operator.length_hint(batches)) if length]
-    # Begun at once, since the workers may settle their order together, and one that is told to stop asks for nothing.
-    iterator, done = iter(batches), 0
+    done = 0
 
     def report() -> None:
         if runner.rank == 0:
             loss = runner.totals.loss if runner.model.training and runner.totals.rows else None
             runner.context.send(Stepped(name, done, min(lengths, default=None), loss))
 
-    def paced() -> Iterator[Any]:
+    def paced(iterator: Iterator[Any]) -> Iterator[Any]:
         nonlocal done
         reported_at = 0.0
         for runner.batch_idx, batch in enumerate(itertools.islice(iterator, limit)):
@@ -230,12 +226,10 @@ def _pacing(runner: EstimatorRunner, name: str, batches: Iterable[Any], limit: i
             done += 1
             yield batch
 
-    try:
-        yield paced()
+    # Begun at once, since the workers may settle their order together, and one that is told to stop asks for nothing.
+    with iterating(batches) as iterator:
+        yield paced(iterator)
         report()
-    finally:
-        if iterator is not batches and hasattr(iterator, "close"):
-            iterator.close()
 
 
 def _as_predictions(output: Any, rows: int) -> np.ndarray:

@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from feedline import _ray
 from feedline._extras import require
-from feedline._storage import Location, unique_name
-from feedline.cache._store import default_cache_dir
+from feedline._storage import Location
+from feedline.cache import Cache
 from feedline.engine import DataFrameEngine, ModinEngine, PandasEngine
 from feedline.engine._arrow import to_pandas
 from feedline.engine._base import in_order
@@ -138,10 +138,9 @@ class Predicting:
             assert isinstance(feed, TableFeed)
             if not len(feed.table):
                 raise DataError("The data has no rows.")
-            folder = Location.of(default_cache_dir()) / f".shards-{unique_name()}" if in_files else None
+            folder = held.enter_context(Cache()._scratch()) if in_files else None
             if folder:
                 _ray.check_shared(folder)
-                held.callback(folder.remove)
             by_rank = self.run(partial(_predict_table, feed, self.hooks, folder))
             yield _Predicted(list(itertools.chain(*by_rank))), feed
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import time
 from collections.abc import Sequence
 from typing import Any, Self
 
 from feedline._extras import require
 from feedline._progress import Stage, listening, stage
-from feedline.train._callback import Note, TrainingCallback
+from feedline.train._callback import Note, TrainingCallback, stamp
 from feedline.train._estimator._jobs import EpochDone, Figures, Stepped
 
 logger = logging.getLogger("feedline.estimator")
@@ -35,13 +34,9 @@ class Reporter:
             self._close_stage()
             self.epochs.append(message.figures)
             logger.info("Finished epoch %d: %s", message.figures.overall["epoch"], message.figures.overall)
-            stamp = {
-                "_timestamp": time.time(),
-                "_time_this_iter_s": message.seconds,
-                "_training_iteration": len(self.epochs),
-            }
+            added = stamp(len(self.epochs), message.seconds)
             for callback in self._callbacks:
-                callback.handle_result([each | stamp for each in message.figures.of_each(synced=self._sync_stats)])
+                callback.handle_result([each | added for each in message.figures.of_each(synced=self._sync_stats)])
 
     def _show(self, progress: Stepped) -> None:
         if self._stage is None or self._stage.name != progress.name or progress.steps < self._stage.done:

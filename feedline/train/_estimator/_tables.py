@@ -21,7 +21,7 @@ from feedline.train._estimator._feeds import TableFeed
 from feedline.train._estimator._jobs import Phase
 from feedline.train._estimator._loaders import WORKER_OPTIONS
 from feedline.train._estimator._runner import EstimatorRunner
-from feedline.train._loop import count_rows
+from feedline.train._nested import count_rows
 from feedline.train._shards._shard import numbers
 
 _MOST_BATCHES_AT_ONCE = 256

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from feedline import _ray
+from feedline._options import check_whole
 from feedline.engine._ray_tasks import RayTasks
 from feedline.engine._tasks import local_cpus
 from feedline.errors import ConfigError, DataError
-from feedline.loader._dataset import check_whole
 from feedline.loader._order import share_sizes
 
 

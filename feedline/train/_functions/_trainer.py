@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -97,10 +96,7 @@ class Trainer:
         rounds = self.run_iterator(
             train_func, config, dataset, checkpoint, checkpoint_strategy, allow_pickle=allow_pickle
         )
-        # Loggers write local files.
-        local = self._logdir.is_local or not callbacks
-        logdir = str(self._run_folder) if local else tempfile.mkdtemp(prefix="feedline-logs-")
-        with notifying(callbacks, logdir, {} if config is None else config), contextlib.closing(rounds):
+        with notifying(callbacks, self._run_folder, {} if config is None else config), contextlib.closing(rounds):
             for results in rounds:
                 for callback in callbacks:
                     callback.handle_result([dict(result) for result in results])

@@ -12,10 +12,12 @@ from typing import Any
 
 from feedline._messages import listed, unknown
 from feedline.errors import TrainingError
+from feedline.train._callback import stamp
 from feedline.train._checkpoints import Checkpoint
 from feedline.train._context import current
 from feedline.train._functions._keeping import CheckpointStrategy
 from feedline.train._functions._stragglers import refusing_lone_collectives
+from feedline.train._nested import map_leaves
 from feedline.train._shards import Shard, SharedTable
 
 _PATIENCE_SECONDS = 5.0
@@ -112,12 +114,9 @@ def report(**metrics: Any) -> None:
     """Pass results to the callbacks, or to the iterator. Every worker must call this equally often."""
     if _session.job is None:
         return
-    stamp = {
-        "_timestamp": time.time(),
-        "_time_this_iter_s": time.monotonic() - _session.reported_at,
-        "_training_iteration": _session.job.rounds_done + _session.calls[Reported] + 1,
-    }
-    _session.send_together(Reported(stamp | _on_cpu(metrics)))
+    iteration = _session.job.rounds_done + _session.calls[Reported] + 1
+    added = stamp(iteration, time.monotonic() - _session.reported_at)
+    _session.send_together(Reported(added | map_leaves(_on_cpu, metrics)))
     _session.reported_at = time.monotonic()
 
 
@@ -170,9 +169,7 @@ def _on_cpu(value: Any) -> Any:
     """The driver may have no GPU, and no use for a tensor's graph."""
     if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
         return value.detach().cpu()
-    if isinstance(value, dict):
-        return {key: _on_cpu(item) for key, item in value.items()}
-    return type(value)(map(_on_cpu, value)) if type(value) in (list, tuple) else _unwrapped(value)
+    return _unwrapped(value)
 
 
 def _unwrapped(value: Any) -> Any:

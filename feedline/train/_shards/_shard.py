@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from feedline._extras import require
 from feedline._messages import unknown
+from feedline._options import check_whole
 from feedline.errors import ConfigError, DataError
-from feedline.loader._dataset import check_whole
 from feedline.loader._order import EpochOrder, share_sizes
 from feedline.preprocessing._encoding import ROW
+from feedline.train._nested import map_leaves
 from feedline.train._shards._table import SharedTable, column_array
 
 Columns = Sequence[str] | Sequence[Sequence[str]] | Mapping[str, Sequence[str]]
@@ -176,7 +177,7 @@ class Shard:
             while start < len(run):
                 if (size := next(left, None)) is None:
                     return
-                yield _cut(rows, start, start + size)
+                yield map_leaves(partial(_cut, start, start + size), rows)
                 start += size
 
     def _runs(self, batch_size: int) -> Iterator[pa.Table]:
@@ -240,9 +241,5 @@ def _arrays(run: pa.Table) -> dict[str, np.ndarray]:
     return {name: np.require(column_array(run[name]), requirements="W") for name in run.column_names}
 
 
-def _cut(rows: Any, start: int, stop: int) -> Any:
-    if isinstance(rows, dict):
-        return {key: _cut(part, start, stop) for key, part in rows.items()}
-    if isinstance(rows, list | tuple):
-        return type(rows)(_cut(part, start, stop) for part in rows)
+def _cut(start: int, stop: int, rows: Any) -> Any:
     return None if rows is None else rows[start:stop]

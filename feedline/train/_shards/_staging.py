@@ -16,17 +16,19 @@ import pandas as pd
 import pyarrow as pa
 
 from feedline import _ray
-from feedline._storage import Location, unique_name
-from feedline.cache._store import default_cache_dir
-from feedline.engine import DaskEngine, PandasEngine
+from feedline._storage import Location
+from feedline.cache import Cache
+from feedline.engine import DaskEngine
 from feedline.engine._frames import open_source
+from feedline.engine._pandas import on_threads
 from feedline.engine._rows import cut
 from feedline.errors import ConfigError, StorageError
 from feedline.loader import Dataset, PreparedData
 from feedline.preprocessing._natural import lossless_types
 from feedline.preprocessing._raw import telling_values
-from feedline.sources import BadValues, Chunk, Source, Spelling, Workers, as_numbers, as_text, looks_like, unify
+from feedline.sources import BadValues, Chunk, Source, Spelling, Workers, as_numbers, looks_like, unify
 from feedline.sources._file_source import FileSource
+from feedline.sources._text import plain_text
 from feedline.sources._values import contiguous, matches
 from feedline.train._shards._table import Piece, PreparedTable, SharedTable, StagedTable
 
@@ -53,14 +55,12 @@ def share(
         in_process = isinstance(data, pd.DataFrame | pa.Table | str | os.PathLike) and len(_ray.live_nodes()) == 1
         if before_tasks and not in_process:
             before_tasks()
-        on_ray, on_threads = DaskEngine(use_ray=True), PandasEngine()
+        on_ray, here = DaskEngine(use_ray=True), held.enter_context(on_threads())
         held.callback(on_ray.stop)
-        held.callback(on_threads.stop)
         source = data if isinstance(data, Source) else open_source(data, on_ray)
         names = source.columns if columns is None else list(dict.fromkeys(map(source.match, columns)))
-        folder = Location.of(default_cache_dir()) / f".shards-{unique_name()}"
-        held.callback(folder.remove)
-        table = _stage(source, on_ray if _worth_spreading(source) else on_threads, names, folder)
+        folder = held.enter_context(Cache()._scratch())
+        table = _stage(source, on_ray if _worth_spreading(source) else here, names, folder)
         if folder.exists():
             _ray.check_shared(folder, writable=False)
         yield table
@@ -102,7 +102,7 @@ def _stage(source: Source, workers: Workers, columns: list[str], folder: Locatio
 def _readings(source: Source, workers: Workers, columns: list[str]) -> dict[str, Spelling | None]:
     """The columns of a text file that hold numbers, with their spelling, and those that hold truth values."""
     head = source.head(_SAMPLE_ROWS)
-    texts = {name: as_text(head[name]).cast(pa.string()).drop_null() for name in columns}
+    texts = {name: plain_text(head[name]).drop_null() for name in columns}
     numbers = [name for name, text in texts.items() if looks_like(text) == "number"]
     truths = [name for name, text in texts.items() if len(text) and matches(text, "(?i)true|false").all()]
     return {**source.spellings(workers, numbers=numbers), **dict.fromkeys(truths)}
@@ -139,7 +139,7 @@ def _plain(column: pa.ChunkedArray) -> pa.Array:
 
 def _read(values: pa.Array, spelling: Spelling | None) -> pa.Array | None:
     """Text as numbers, or without a spelling as truth values. None if it is neither, or holds codes such as 007."""
-    text = as_text(values).cast(pa.string())
+    text = plain_text(values)
     try:
         if spelling is None:
             return text.cast(pa.bool_())

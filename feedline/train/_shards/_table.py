@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._extras import require
+from feedline._options import check_whole
 from feedline._storage import Location, unique_name
 from feedline.loader import Dataset
-from feedline.loader._dataset import check_rank, check_whole
+from feedline.loader._dataset import check_rank
 from feedline.loader._order import EpochOrder, lane_count, own_steps, share_positions
 from feedline.loader._stream import stream
 from feedline.preprocessing._encoding import tensor_column
@@ -25,7 +26,7 @@ _RUN_BYTES = 8 << 20
 
 
 class SharedTable(ABC):
-    """A small object that stands for many rows. `steps`, `batches` and `scan` are `Dataset`'s, with Arrow tables."""
+    """A small object that stands for many rows. `steps` and `scan` are `Dataset`'s, with Arrow tables."""
 
     schema: pa.Schema
     row_bytes: int
@@ -50,22 +51,6 @@ class SharedTable(ABC):
     def batches_per_run(self, batch_size: int) -> int:
         """How many batches to read at once, so that each Arrow call has enough to do."""
         return max(1, min(_RUN_BYTES // (self.row_bytes * batch_size), 65_536))
-
-    def batches(
-        self,
-        batch_size: int,
-        *,
-        shuffle: bool = True,
-        seed: int = 0,
-        epoch: int = 0,
-        rank: int = 0,
-        world_size: int = 1,
-        start_step: int = 0,
-    ) -> Generator[pa.Table, None, None]:
-        """This rank's share, which may be empty, of each global batch. Step k has the same rows for any world size."""
-        check_rank(rank, world_size)
-        steps = range(start_step, self.steps(batch_size))
-        return self.read(self.order((seed, epoch) if shuffle else None), steps, batch_size, rank, world_size)
 
     def scan(self, batch_size: int, rank: int = 0, world_size: int = 1) -> Generator[pa.Table, None, None]:
         """This rank's own run of whole batches. The runs, in rank order, are the source."""

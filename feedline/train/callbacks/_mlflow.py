@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from feedline._extras import require
 from feedline.errors import ConfigError
-from feedline.train._trainer import storable_config
+from feedline.train._settings import storable_config
 from feedline.train.callbacks._loggers import Folder, FolderCallback
 from feedline.train.callbacks._values import chosen, flat, measurements, one_rank
 

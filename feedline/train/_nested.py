@@ -1,0 +1,24 @@
+"""Batches and reports: values inside any nest of dicts, lists and tuples."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    """The same nest, with `change` of each value that is no dict, list or tuple."""
+    if isinstance(value, Mapping):
+        return {key: map_leaves(change, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [map_leaves(change, item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return change(value)
+
+
+def count_rows(batch: Any) -> int:
+    """The length of a nested batch's first array."""
+    while isinstance(batch, Mapping | list | tuple):
+        first = next(iter(batch.values() if isinstance(batch, Mapping) else batch), None)
+        if first is None or isinstance(first, str | bytes | int | float):
+            break
+        batch = first
+    return len(batch)
