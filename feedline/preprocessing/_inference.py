@@ -81,6 +81,7 @@ def _kind_of(distinct: pa.Array) -> str | None:
 def resolve(config: Config, source: Source, workers: Workers) -> tuple[Config, list[str]]:
     """The config with every feature listed and typed, and notes on what was left out."""
     given = [*(config.input_features or []), *config.output_features]
+    source.look_for(workers, None if config.input_features is None else [each.source_column for each in given])
     claimed = {source.match(feature.source_column) for feature in given}
     splitter = config.preprocessing.splitter()
     if splitter.drops_columns:

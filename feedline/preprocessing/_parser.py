@@ -60,7 +60,9 @@ class Parser:
     ) -> Parser:
         """Find the columns, and settle how each is spelled. `known` spellings decide where no row does."""
         key_columns = splitter.required_columns if splitter else []
-        columns = {name: source.match(name) for name in (*(each.column for each in features), *key_columns, *raw)}
+        asked = [*(each.column for each in features), *key_columns, *raw]
+        source.look_for(workers, asked)
+        columns = {name: source.match(name) for name in asked}
         numbers, dates = (
             [columns[feature.column] for feature in features if feature.spelled_as == kind]
             for kind in ("number", "date")

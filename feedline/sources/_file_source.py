@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -65,6 +66,11 @@ class FileSource(Source):
         self.untyped = self._reader.untyped
         self._head: tuple[int, pa.Table] | None = None
         self.columns = self._survey()
+        limit = self._reader.surveyed_bytes
+        self._may_have_more = limit is not None and (
+            len(self.files) > _SURVEYED_FILES
+            or any(file.compression or not 0 < file.size <= limit for file in self.files)
+        )
         self._publish()
 
     def fingerprint(self) -> str:
@@ -95,6 +101,15 @@ class FileSource(Source):
             table = self._persisting(lambda: self._read_head(max(rows, 1)))
             self._head = rows, pa.table(list(map(contiguous, table.columns)), names=table.column_names)
         return self._head[1].slice(0, rows)
+
+    def _find_later_columns(self, workers: Workers) -> None:
+        if self._may_have_more:
+            tasks = _tasks.plan(self._reader, self.files, workers.parallelism)
+            found = set().union(*workers.map(partial(_tasks.columns_of, self._reader), tasks, stage="Finding columns"))
+            known = set(map(loosely, self.columns))
+            # Sorted, since the order in which they are found depends on the partitioning.
+            self.columns = [*self.columns, *sorted(name for name in found if loosely(name) not in known)]
+            self._may_have_more, self._head = False, None
 
     def _read_head(self, rows: int) -> pa.Table:
         # A malformed row is left for `map` to report, in its place among the other errors.

@@ -21,15 +21,16 @@ from feedline.sources._reader import Piece, Request, WholeFileReader, bare_rows,
 from feedline.sources._records import Dialect, Records
 from feedline.sources._source import Chunk
 
-KEY_SAMPLE_BYTES = 8 << 20
-"""The columns of JSON Lines are the keys found in this much of each surveyed file."""
 _LINES = Dialect(delimiter=" ", quote="")
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
 _SPACE = re.compile(r"\s*")
 
+_Errors = list[tuple[int, partial[DataError]]]
+
 
 class JsonReader(WholeFileReader):
     fills_missing_columns = True
+    surveyed_bytes = 8 << 20
 
     def __init__(self, first: File, options: SourceOptions, optional: Collection[str] = ()) -> None:
         super().__init__(first, options, optional)
@@ -40,13 +41,19 @@ class JsonReader(WholeFileReader):
         if not _has_lines(text):
             return super().columns(file)
         names: dict[str, None] = {}
-        for offset, data, _ in text.blocks(Piece(file, 0, KEY_SAMPLE_BYTES), _LINES, bom_length(text.read(0, 3))):
+        for offset, data, _ in text.blocks(Piece(file, 0, self.surveyed_bytes), _LINES, bom_length(text.read(0, 3))):
             table, _, errors = _parse_lines(text, offset, data, {})
             if errors and not len(table) and not names:
                 raise errors[0][1]()
             names |= dict.fromkeys(table.column_names)
             self._text_keys |= {field.name: field.type for field in table.schema if field.type == pa.string()}
         return list(names)
+
+    def all_columns(self, piece: Piece) -> set[str]:
+        text = Text(piece.file, self.options.encoding)
+        if not piece.start and not _has_lines(text):
+            return super().all_columns(piece)
+        return {name for _, table, _, _ in self._blocks(text, piece) for name in table.column_names}
 
     def cut(self, file: File, wanted: int, at_least: int) -> list[Piece]:
         text = Text(file, self.options.encoding)
@@ -57,11 +64,7 @@ class JsonReader(WholeFileReader):
         if not piece.start and not _has_lines(text):
             yield from super().read(piece, request)
             return
-        if piece.guessed:
-            piece.start = text.guess_start(piece, _LINES)
-        start = piece.start or bom_length(text.read(0, 3))
-        for offset, data, _ in text.blocks(piece, _LINES, start, small=bool(request.rows)):
-            table, starts, errors = _parse_lines(text, offset, data, self._text_keys)
+        for offset, table, starts, errors in self._blocks(text, piece, small=bool(request.rows)):
             fatal = errors and self.options.on_bad_rows == "error"
             if fatal:
                 table = table.slice(0, int(np.searchsorted(starts, errors[0][0])))
@@ -70,6 +73,15 @@ class JsonReader(WholeFileReader):
                 yield Chunk(table, partial(_locate, text, offset + starts), 0 if fatal else len(errors))
             if fatal:
                 raise errors[0][1]()
+
+    def _blocks(
+        self, text: Text, piece: Piece, *, small: bool = False
+    ) -> Iterator[tuple[int, pa.Table, np.ndarray, _Errors]]:
+        """Each block's offset, and what `_parse_lines` makes of it."""
+        if piece.guessed:
+            piece.start = text.guess_start(piece, _LINES)
+        for offset, data, _ in text.blocks(piece, _LINES, piece.start or bom_length(text.read(0, 3)), small=small):
+            yield offset, *_parse_lines(text, offset, data, self._text_keys)
 
     def load(self, file: File) -> Chunk:
         text = Text(file, self.options.encoding)
@@ -105,7 +117,7 @@ def _has_lines(text: Text) -> bool:
 
 def _parse_lines(
     text: Text, offset: int, data: bytes, text_keys: dict[str, pa.DataType]
-) -> tuple[pa.Table, np.ndarray, list[tuple[int, partial[DataError]]]]:
+) -> tuple[pa.Table, np.ndarray, _Errors]:
     """The block's records, where each one starts, and where each malformed line does, with its error's maker."""
     if not data.isascii():
         text.check_utf8(data, offset)

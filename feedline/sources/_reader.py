@@ -51,6 +51,8 @@ class Reader(ABC):
     untyped: ClassVar[bool] = False
     fills_missing_columns: ClassVar[bool] = False
     """Whether a column that a file lacks is null there, rather than a mistake."""
+    surveyed_bytes: ClassVar[int | None] = None
+    """For a format whose rows each name their own columns: how much of a file `columns` looks at."""
 
     def __init__(self, first: File, options: SourceOptions, optional: Collection[str] = ()) -> None:
         self.options = options
@@ -63,6 +65,10 @@ class Reader(ABC):
     @abstractmethod
     def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
         """The piece's rows, with just the requested columns, in the request's order."""
+
+    def all_columns(self, piece: Piece) -> set[str]:
+        """The columns that any row of the piece has. What cannot be read is left for `read` to report."""
+        return set(self.columns(piece.file))
 
     def cut(self, file: File, wanted: int, at_least: int) -> list[Piece]:
         """About `wanted` pieces. `at_least` are needed to occupy the workers, even at some extra cost."""

@@ -105,6 +105,11 @@ class Source(ABC):
         """
         return self.read(InProcess()).slice(0, rows)
 
+    def look_for(self, workers: Workers, names: Iterable[str] | None = None) -> None:
+        """Add to `columns` those that only later rows have, unless all of `names` are among them already."""
+        if names is None or not set(map(loosely, names)) <= set(map(loosely, self.columns)):
+            self._find_later_columns(workers)
+
     def match(self, name: str) -> str:
         """The column that `name` means: the same, or the only one that differs in case or outer spaces."""
         if name in self.columns:
@@ -118,6 +123,7 @@ class Source(ABC):
 
     def read(self, workers: Workers, columns: Sequence[str] | None = None) -> pa.Table:
         """All the rows, with one schema."""
+        self.look_for(workers, columns)
         names = self.columns if columns is None else [self.match(name) for name in columns]
         tables = [table for part in self.map(_tables, workers, names, stage="Reading") for table in part]
         return unify(tables) if tables else pa.table({name: pa.nulls(0) for name in names})
@@ -139,6 +145,9 @@ class Source(ABC):
         scan = None if complete else partial(self._scan, workers)
         speller = Speller(self.name, self.options, self.untyped, head, scan, self._note)
         return speller.settle(numbers, dates, fallback or {})
+
+    def _find_later_columns(self, workers: Workers) -> None:  # noqa: B027 (most sources have none)
+        pass
 
     def _scan(self, workers: Workers, questions: Sequence[tuple[Kind, str]]) -> Evidence:
         columns = list(dict.fromkeys(name for _, name in questions))

@@ -99,6 +99,10 @@ def chunks_of(reader: Reader, pieces: Iterable[Piece], request: Request) -> Iter
         yield from map(partial(_completed, request.columns, constants, markers), reader.read(piece, stored))
 
 
+def columns_of(reader: Reader, task: Task) -> set[str]:
+    return {name for piece in _fetching(task) for name in reader.all_columns(piece)}
+
+
 def _completed(
     columns: Sequence[str], constants: Mapping[str, Any], na_values: Sequence[str] | None, chunk: Chunk
 ) -> Chunk:

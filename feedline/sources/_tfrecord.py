@@ -20,7 +20,6 @@ from feedline.sources._reader import Piece, Reader, Request, bare_rows, even_ran
 from feedline.sources._source import Chunk
 
 _BLOCK_BYTES = 2 << 20
-"""Also how much of each surveyed file is searched for features."""
 _SEARCH_BYTES = 1 << 16
 
 
@@ -57,6 +56,7 @@ class _WiderShapes(DataError):
 
 class TFRecordReader(Reader):
     fills_missing_columns = True
+    surveyed_bytes = _BLOCK_BYTES
 
     def __init__(self, first: File, options: SourceOptions, optional: Collection[str] = ()) -> None:
         super().__init__(first, options, optional)
@@ -71,6 +71,13 @@ class TFRecordReader(Reader):
             return sorted(examples.names)  # TensorFlow writes keys in no fixed order
         return []
 
+    def all_columns(self, piece: Piece) -> set[str]:
+        names: set[str] = set()
+        with contextlib.suppress(DataError):
+            for _, examples in _blocks(_placed(piece)):
+                names.update(examples.names)
+        return names
+
     def cut(self, file: File, wanted: int, at_least: int) -> list[Piece]:
         if not _as_written(file).seekable:
             return [Piece(file)]
@@ -84,11 +91,7 @@ class TFRecordReader(Reader):
         return twin
 
     def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
-        if piece.guessed:
-            piece.start = _guess_start(piece.file, piece.start)
-        elif not piece.start:
-            piece.file = _as_written(piece.file)
-        for edges, examples in _blocks(piece):
+        for edges, examples in _blocks(_placed(piece)):
             with _explaining(piece.file, edges):
                 lists = {name: examples.column(name) for name in request.columns}
             known = {name: self._shapes.get(name, _Shape()) for name in lists}
@@ -96,6 +99,15 @@ class TFRecordReader(Reader):
                 raise _WiderShapes(f"{piece.file} holds lists or raw bytes where its first records do not.", needed)
             columns = {name: known[name].apply(lists[name]) for name in lists}
             yield Chunk(pa.table(columns) if columns else bare_rows(len(examples)), partial(_place, piece.file, edges))
+
+
+def _placed(piece: Piece) -> Piece:
+    """The piece, once it starts at a record."""
+    if piece.guessed:
+        piece.start = _guess_start(piece.file, piece.start)
+    elif not piece.start:
+        piece.file = _as_written(piece.file)
+    return piece
 
 
 def _as_written(file: File) -> File:

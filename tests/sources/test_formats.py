@@ -11,8 +11,9 @@ import pyreadstat
 import pytest
 from pyarrow import orc
 
+import feedline
 from feedline.errors import DataError
-from feedline.sources import SourceOptions, Spelling, _parquet, as_numbers, as_text, as_times, open_files
+from feedline.sources import SourceOptions, Spelling, _json, _parquet, as_numbers, as_text, as_times, open_files
 from tests.sources.conftest import Remote, flat, places, read, sizes
 
 FRAME = pd.DataFrame(
@@ -217,3 +218,23 @@ def test_fixed_width(write):
 def test_options_for_another_format_are_ignored(tmp_path):
     WRITERS["t.parquet"](path := tmp_path / "t.parquet")
     assert list(read(path, format="csv", delimiter=";", names=["x"], encoding="cp1252", skip_rows=2)) == list(FRAME)
+
+
+@pytest.mark.parametrize("parallelism", [1, 5])
+def test_keys_that_first_appear_late_in_json_lines_are_found(write, monkeypatch, parallelism):
+    monkeypatch.setattr(_json.JsonReader, "surveyed_bytes", 100)
+    rows = [
+        {"x": row / 2} | ({"tip": row} if row > 150 else {}) | ({"code": "a"} if row > 190 else {})
+        for row in range(200)
+    ]
+    path = write("".join(json.dumps(row) + "\n" for row in rows), "table.jsonl")
+    assert open_files(path).columns == ["x"]
+    table = read(path, parallelism)
+    assert list(table.items()) == [(name, [row.get(name) for row in rows]) for name in ("x", "code", "tip")]
+
+    assert "tip" in [feature.name for feature in feedline.infer_config(path, "x").input_features]
+    data = feedline.LocalBackend().preprocess(
+        training_set=path, config={"input_features": [{"name": "Tip", "type": "number"}]}
+    )
+    assert data.preprocessor.metadata["Tip"]["mean"] == 175
+    assert len(data.preprocessor.transform(path)) == 200

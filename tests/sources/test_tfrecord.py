@@ -140,3 +140,11 @@ def test_a_bad_value_is_located(write, local):
     config = {"input_features": [{"name": "x", "type": "number"}], "output_features": [{"name": "y", "type": "binary"}]}
     with pytest.raises(DataError, match=r"record 42.*abc"):
         local.preprocess(file, config)
+
+
+def test_a_feature_that_only_late_records_have_is_found(write, monkeypatch):
+    monkeypatch.setattr(_tfrecord, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(_tfrecord.TFRecordReader, "surveyed_bytes", 256)
+    source = open_files(write([{"x": row, "late": row if row > 97 else None} for row in range(100)]))
+    assert source.columns == ["x"]
+    assert source.read(InProcess(3))["late"].to_pylist() == [None] * 98 + [98, 99]

@@ -58,9 +58,11 @@ def share(
         on_ray, here = DaskEngine(use_ray=True), held.enter_context(on_threads())
         held.callback(on_ray.stop)
         source = data if isinstance(data, Source) else open_source(data, on_ray)
+        workers = on_ray if _worth_spreading(source) else here
+        source.look_for(workers, columns)
         names = source.columns if columns is None else list(dict.fromkeys(map(source.match, columns)))
         folder = held.enter_context(Cache()._scratch())
-        table = _stage(source, on_ray if _worth_spreading(source) else here, names, folder)
+        table = _stage(source, workers, names, folder)
         if folder.exists():
             _ray.check_shared(folder, writable=False)
         yield table
