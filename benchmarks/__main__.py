@@ -49,17 +49,20 @@ def main() -> None:
 
 def _report(targets: list[Target], runs: dict[Job, list[Figures]]) -> None:
     print("| Group | Measure | Ours | Peer | Ratio | Target | |\n| --- | --- | --: | --: | --: | --: | --- |")
-    ratios = []
+    ratios = {}
     for target in targets:
         ours, peer = (
             statistics.median(map(target.value, runs[job])) if job else None for job in (target.ours, target.peer)
         )
-        ratios.append(ratio := ours / (peer or 1))
-        cells = [target.group, target.title, *map(_short, (ours, peer, ratio, target.at_most))]
-        print("|", " | ".join([*cells, "met" if ratio <= target.at_most else "**missed**"]), "|")
+        ratio, verdict = ours / (peer or 1), ""
+        if target.at_most is not None:
+            ratios[f"{target.group}: {target.title}"] = ratio, target.at_most
+            verdict = "met" if ratio <= target.at_most else "**missed**"
+        cells = [target.group, target.title, *map(_short, (ours, peer, ratio, target.at_most)), verdict]
+        print("|", " | ".join(cells), "|")
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / "runs.json").write_text(json.dumps({job.label: figures for job, figures in runs.items()}, indent=1))
-    _plot(targets, ratios)
+    _plot(ratios)
     print(f"Every run's figures, and a plot, are in {RESULTS}", file=sys.stderr)
 
 
@@ -67,15 +70,15 @@ def _short(value: float | None) -> str:
     return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _plot(targets: list[Target], ratios: list[float]) -> None:
+def _plot(ratios: dict[str, tuple[float, float]]) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 1 + 0.28 * len(targets)), layout="constrained")
+    figure = Figure(figsize=(9, 1 + 0.28 * len(ratios)), layout="constrained")
     axes = figure.subplots()
-    shares = [ratio / target.at_most for target, ratio in zip(targets, ratios, strict=True)]
+    shares = [ratio / at_most for ratio, at_most in ratios.values()]
     colours = ["tab:blue" if share <= 1 else "tab:red" for share in shares]
-    bars = axes.barh([f"{target.group}: {target.title}" for target in targets], shares, color=colours)
-    axes.bar_label(bars, [_short(ratio) for ratio in ratios], padding=3)
+    bars = axes.barh(list(ratios), shares, color=colours)
+    axes.bar_label(bars, [_short(ratio) for ratio, _ in ratios.values()], padding=3)
     axes.axvline(1, color="black", linewidth=1)
     axes.invert_yaxis()
     axes.set_xlabel("Measured ratio / target (shorter is better; each label is the ratio)")

@@ -86,28 +86,31 @@ def _check_rows(folder, rows=ROWS):
     assert sum(pq.read_metadata(file).num_rows for file in folder.rglob("*.parquet")) == rows
 
 
-def polars(folder, shape="parquet"):
+def polars(folder, shape="parquet", rows=ROWS):
     """In memory, with an inexact split and no checksums."""
     import polars as pl
 
-    source = source_of(shape)
+    source = source_of(shape, rows)
     yield
     scan = pl.scan_csv(source) if shape == "csv" else pl.scan_parquet(f"{source}/*.parquet")
     frame = scan.with_row_index("row").with_columns(bucket=pl.col("row").hash(0) % 10).collect()
+    number_names, category_names = ([name for name in frame.columns if name[0] == kind] for kind in "nc")
     train = frame.lazy().filter(pl.col("bucket") < 7)
-    moments = train.select([pl.col(NUMBERS).mean().name.suffix("_m"), pl.col(NUMBERS).std().name.suffix("_s")])
-    tops = [train.select(c).drop_nulls().group_by(c).len().top_k(TOP, by="len") for c in CATEGORIES]
+    moments = train.select(
+        [pl.col(number_names).mean().name.suffix("_m"), pl.col(number_names).std().name.suffix("_s")]
+    )
+    tops = [train.select(c).drop_nulls().group_by(c).len().top_k(TOP, by="len") for c in category_names]
     moments, *tops = pl.collect_all([moments, *tops])
     numbers = [
-        ((pl.col(n) - moments[f"{n}_m"][0]) / moments[f"{n}_s"][0]).fill_null(0).cast(pl.Float32) for n in NUMBERS
+        ((pl.col(n) - moments[f"{n}_m"][0]) / moments[f"{n}_s"][0]).fill_null(0).cast(pl.Float32) for n in number_names
     ]
     codes = [
         (pl.col(c).cast(pl.Enum(top[c]), strict=False).to_physical().cast(pl.Int16) + 1).fill_null(0)
-        for c, top in zip(CATEGORIES, tops, strict=True)
+        for c, top in zip(category_names, tops, strict=True)
     ]
     write_buckets(frame.lazy().select("label", "bucket", *numbers, *codes).collect(), folder)
     yield
-    _check_rows(folder)
+    _check_rows(folder, rows)
 
 
 def write_buckets(encoded, folder):

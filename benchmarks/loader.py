@@ -26,12 +26,17 @@ def prepare(folder, rows=ROWS):
     yield
 
 
+def warmed(dataset):
+    make_data.warmed(Path(dataset._stored.folder.path))
+    return dataset
+
+
 def _files(dataset):
     return [(dataset._stored.folder / file.name).path for file in dataset._stored.part.files]
 
 
 def _epoch(dataset, batches):
-    make_data.warmed(Path(dataset._stored.folder.path))
+    warmed(dataset)
     yield
     rows = sum(len(batch["label"]) for batch in batches())
     yield {"rows": rows}

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from benchmarks.clicks import CATEGORIES, NUMBERS, ROWS, TOP, source_of, started
-from benchmarks.loader import prepared
+from benchmarks.loader import prepared, warmed
 from feedline.models import DefaultNetwork
 
 _BATCH = 2048
@@ -19,13 +19,13 @@ def _predictor(folder):
     return started("local", cache_dir=folder).create_predictor(DefaultNetwork(preprocessor).eval(), preprocessor)
 
 
-def feedline(folder):
-    """From the raw Parquet files to a frame of predictions."""
-    predictor, source = _predictor(folder), source_of()
+def feedline(folder, raw=True):
+    """To a frame of predictions, from the raw Parquet files or from the cached training rows."""
+    predictor, source = _predictor(folder), source_of() if raw else warmed(prepared().train)
     yield
     predictions = predictor.batch_predict(source)
-    yield
-    assert len(predictions) == ROWS
+    yield {"rows": len(predictions)}
+    assert len(predictions) == (ROWS if raw else len(source))
     assert predictions["label_probability"].between(0, 1).all()
 
 
@@ -38,7 +38,7 @@ def bare_model(folder):
     with torch.inference_mode():
         batches = ({name: each[at : at + _BATCH] for name, each in tensors.items()} for at in range(0, ROWS, _BATCH))
         logits = torch.cat([predictor.model(batch)["label"] for batch in batches])
-    yield
+    yield {"rows": ROWS}
     assert len(logits) == ROWS
 
 

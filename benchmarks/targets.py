@@ -16,7 +16,8 @@ class Target:
     ours: Job
     peer: Job | None
     figure: str | Callable[[Figures], float]
-    at_most: float
+    at_most: float | None
+    """None for a row that is no target, but shows what the hardware or a peer allows."""
 
     def value(self, figures: Figures) -> float:
         return self.figure(figures) if callable(self.figure) else figures[self.figure]
@@ -47,12 +48,27 @@ def _steps(kind: str, strategy: str) -> Job:
     return Job(f"{kind} steps, {strategy}", f"training:{kind}_steps", {"strategy": strategy}, once=True)
 
 
+def _shape(title: str, bound: float, **arguments: object) -> list[Target]:
+    ours, polars = _clicks(title, **arguments), Job(f"Polars, {title}", "clicks:polars", arguments)
+    return [
+        Target("shapes", f"{title}: time per cell / clicks", ours, LOCAL, _nanoseconds_per_cell, bound),
+        Target("shapes", f"{title}: time / Polars", ours, polars, "seconds", None),
+    ]
+
+
+def _microseconds_per_row(figures: Figures) -> float:
+    return figures["seconds"] / figures["rows"] * 1e6
+
+
 TARGETS = [
     Target("clicks", "Parquet: time / Polars", LOCAL, POLARS, "seconds", 0.8),
     Target("clicks", "Parquet: memory / Polars", LOCAL, POLARS, "peak_mb", 0.4),
     Target("clicks", "CSV: time / Polars", CSV, POLARS_CSV, "seconds", 1.0),
     Target("clicks", "CSV: memory / Polars", CSV, POLARS_CSV, "peak_mb", 0.4),
     Target("clicks", "2 cores / 1 core", LOCAL, Job("local, 1 core", "clicks:feedline", cores=1), "seconds", 1 / 1.7),
+    Target(
+        "clicks", "Polars: 2 cores / 1 core", POLARS, Job("Polars, 1 core", "clicks:polars", cores=1), "seconds", None
+    ),
     Target("clicks", "Cache hit / cold", _clicks("local, hit", hit=True), LOCAL, "seconds", 0.1),
     *(
         Target("engines", f"{name} / local", SMALL[name], LOCAL, "seconds", bound)
@@ -70,20 +86,8 @@ TARGETS = [
     Target(
         "scale", "Ray driver: memory at 20M / 2M rows", LARGE["Dask-on-Ray"], SMALL["Dask-on-Ray"], "driver_mb", 1.1
     ),
-    *(
-        Target(
-            "shapes",
-            f"{title}: time per cell / clicks",
-            _clicks(title, **arguments),
-            LOCAL,
-            _nanoseconds_per_cell,
-            bound,
-        )
-        for title, arguments, bound in (
-            ("1,951 columns", {"shape": "wide", "rows": 40_000}, 2),
-            ("10,000 files", {"shape": "small files"}, 3),
-        )
-    ),
+    *_shape("1,951 columns", 2, shape="wide", rows=40_000),
+    *_shape("10,000 files", 3, shape="small files"),
     Target("text", "Time / Polars", Job("text", "text:feedline"), Job("text, Polars", "text:polars"), "seconds", 1),
     Target("loader", "Epoch / in memory", LOADER, Job("in memory", "loader:in_memory"), "seconds", 0.5),
     Target(
@@ -126,13 +130,16 @@ TARGETS = [
         "seconds",
         0.5,
     ),
-    Target(
-        "prediction",
-        "A raw file / the bare model on tensors",
-        Job("batch_predict", "prediction:feedline"),
-        Job("bare model", "prediction:bare_model"),
-        "seconds",
-        1 / 0.8,
+    *(
+        Target(
+            "prediction",
+            f"{title} / the bare model on tensors",
+            Job(f"batch_predict: {title}", "prediction:feedline", {"raw": raw}),
+            Job("bare model", "prediction:bare_model"),
+            _microseconds_per_row,
+            1 / 0.8,
+        )
+        for title, raw in (("Raw files", True), ("Prepared data", False))
     ),
     Target(
         "prediction",
