@@ -1,6 +1,7 @@
 """Chooses a type for each column that the config does not describe."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -26,6 +27,7 @@ _SAMPLE_ROWS = 10_000
 _FEW_VALUES = 32
 _MOST_NUMERIC_CLASSES = 10
 _ID_NAME = re.compile(r"(?i:^|.*[\W_])(?i:id|uuid|guid|key|index|idx|rownum|rownames?)$|.*[a-z]I[dD]$|(?i:id[\W_].*)")
+_WITH_UNIT = r"[-+]?\d[\d.,]* ?[\pL°][\pL/²³]{0,5}"
 _MEDIA = {"image": r"(?i).*\.(png|jpe?g|bmp|gif|tiff?|webp)", "audio": r"(?i).*\.(wav|flac|ogg|mp3|aiff?)"}
 _MAGIC = {"image": (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"BM"), "audio": (b"RIFF", b"fLaC", b"OggS")}
 
@@ -159,15 +161,21 @@ class _Inference:
             return "binary"
         if not numeric:
             self._note_stray_text(column)
+            if markers := sorted(label for label in labels if label.strip().lower() in MARKERS):
+                self.notes.append(
+                    f"The target {column!r} has {listed(markers)} among its classes. If that means a missing label, "
+                    f"list it in `na_values` (--na-values {shlex.quote(markers[0])})."
+                )
             return "category"
         whole = all(re.fullmatch(r"-?\d+(\.0)?", label) for label in labels)
         if clean and whole and len(labels) <= min(_MOST_NUMERIC_CLASSES, len(self._head) // 5):
             self.notes.append(f"The target {column!r} has {len(labels)} whole values, so they are taken as classes.")
             return "category"
         if whole and not clean and 0 < len(labels) <= _MOST_NUMERIC_CLASSES:
-            markers = listed(sorted((profile.values or frozenset()).difference(labels)))
+            markers = sorted((profile.values or frozenset()).difference(labels))
             self.notes.append(
-                f"The target {column!r} is taken as a number. If its values are classes, list {markers} in `na_values`."
+                f"The target {column!r} is taken as a number. "
+                f"If its values are classes, list {listed(markers)} in `na_values`."
             )
         return "number"
 
@@ -200,6 +208,11 @@ class _Inference:
             self.notes.append(
                 f"Column {column!r} is mostly numbers, but not all, so it is not read as a number. "
                 "Declare it as one to be shown the line that is not."
+            )
+        elif len(sample) and matches(text := plain_text(sample), _WITH_UNIT).mean() >= 0.95:
+            self.notes.append(
+                f"Column {column!r} has values such as {text[0].as_py()!r}, so it is not read as a number. "
+                "If they are measurements, remove the unit."
             )
 
     def _reason_to_leave_out(self, column: str, kind: str) -> str | None:

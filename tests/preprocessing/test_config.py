@@ -147,3 +147,26 @@ def test_a_fixed_split_s_column_is_no_feature(local):
     frame = pd.DataFrame({"x": [1.5, 2.5, 3.5], "Split": [0, 0, 2], "y": ["a", "b", "a"]})
     data = local.preprocess(frame, {"output_features": [{"name": "y"}], "preprocessing": {"split": {"type": "fixed"}}})
     assert types_of(data.config) == {"x": "number", "y": "binary"}
+
+
+def test_a_class_that_may_mean_missing_is_kept_and_noted(tmp_path):
+    (file := tmp_path / "table.csv").write_text("mass,sex\n" + "3.5,MALE\n2.5,FEMALE\n3.1,NA\n" * 9)
+    data = feedline.LocalBackend().preprocess(file, {"output_features": [{"name": "sex"}]})
+    assert "NA" in data.preprocessor.metadata["sex"]["idx2str"]
+    assert any("--na-values NA" in note for note in data.notes)
+
+
+@pytest.mark.parametrize("twin", ["new york", "New York.", "New\N{NO-BREAK SPACE}York"])
+def test_categories_that_look_alike_stay_apart_with_a_warning(twin):
+    frame = pd.DataFrame({"city": ["New York", "Oslo", twin]})
+    with pytest.warns(FeedlineWarning, match="look alike"):
+        data = feedline.LocalBackend().preprocess(
+            training_set=frame, config={"input_features": [{"name": "city", "type": "category"}]}
+        )
+    assert data.preprocessor.metadata["city"]["vocab_size"] == 4
+
+
+def test_numbers_with_a_unit_are_noted():
+    frame = pd.DataFrame({"length": [f"{row % 40}.5 mm" for row in range(200)], "y": [0, 1] * 100})
+    data = feedline.LocalBackend().preprocess(frame, {"output_features": [{"name": "y"}]})
+    assert any("'0.5 mm'" in note and "remove the unit" in note for note in data.notes)

@@ -1,6 +1,8 @@
 """Categories: an index into the training rows' vocabulary, or into hash buckets."""
 
 import re
+import unicodedata
+from collections import defaultdict
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -11,12 +13,15 @@ import pydantic
 
 from feedline._arrays import filled
 from feedline._hashing import hash_text
+from feedline._messages import listed
 from feedline._summaries import Counts
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, Metadata, TensorSpec, register_feature
 from feedline.preprocessing.features._labels import look_up, parse_labels
 from feedline.preprocessing.features._vocabulary import UNKNOWN
 from feedline.sources import Spelling, as_text
 
+_MOST_NAMED_LABELS = 100
+"""More labels than this are likely codes, in which case matters."""
 _WHOLE_NUMBER = r"^(-?(?:0|[1-9]\d*))(?:\.0+)?$"
 
 
@@ -96,12 +101,15 @@ class CategoryFeature(Feature):
         return self.metadata | {"idx2str": [UNKNOWN, *self._keys.to_pylist()]}
 
     def concerns(self) -> list[str]:
-        if self.options.hash_buckets or self.metadata["counts"][0]:
+        if self.options.hash_buckets:
             return []
-        if self.metadata["vocab_size"] == 1:
+        unknown, labels = self.metadata["counts"][0], self.metadata["idx2str"][1:]
+        if not unknown and not labels:
             return ["has no values in the training rows"]
-        if self.metadata["vocab_size"] == 2 and not self.metadata["missing"]:
-            return [f"is constant ({self.metadata['idx2str'][1]!r}) in the training rows"]
+        if not unknown and len(labels) == 1 and not self.metadata["missing"]:
+            return [f"is constant ({labels[0]!r}) in the training rows"]
+        if len(labels) <= _MOST_NAMED_LABELS and (alike := _look_alikes(labels)):
+            return [f"has categories that look alike but count as different ones: {listed(alike)}"]
         return []
 
     @cached_property
@@ -151,6 +159,14 @@ class CategoryFeature(Feature):
             labels = _as_integers(labels) if self._of_whole_numbers else labels
             codes = filled(pc.index_in(labels, value_set=self._keys), -1)
         return (codes + 1).astype(self.stored_spec.dtype)
+
+
+def _look_alikes(labels: list[str]) -> list[str]:
+    """The first labels that differ only in case, spacing, width or a closing full stop."""
+    groups = defaultdict(list)
+    for label in labels:
+        groups[" ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")].append(label)
+    return next((group for key, group in groups.items() if len(group) > 1 and len(key) > 1), [])
 
 
 def _as_integers(labels: pa.Array) -> pa.Array:
