@@ -230,7 +230,9 @@ class _Inference:
     def _is_id(self, column: str, kind: str) -> bool:
         text = plain_text(self._sample(column)).drop_null()
         named = bool(_ID_NAME.fullmatch(column))
-        if len(text) < (2 if named else 20) or len(text.unique()) < len(text) * (0.95 if kind == "category" else 1):
+        # A label with a row or two to its name teaches nothing. If it is called an id as well, that settles it.
+        distinct_share = 1 if kind == "number" else 0.5 if named and len(text) >= 100 else 0.95
+        if len(text) < (2 if named else 20) or len(text.unique()) < len(text) * distinct_share:
             return False
         if kind == "category":
             return True
