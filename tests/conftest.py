@@ -37,6 +37,15 @@ def _private_cache(tmp_path_factory):
     os.environ["FEEDLINE_CACHE_DIR"] = str(tmp_path_factory.mktemp("default-cache"))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """The quick tests share two processes, unless `-n` says otherwise. A cluster needs the whole machine."""
+    quick = config.option.markexpr == "not distributed" and not hasattr(config, "workerinput")
+    if quick and getattr(config.option, "numprocesses", 0) is None and not config.option.usepdb:
+        config.option.numprocesses, config.option.dist = 2, "loadfile"
+    return (yield)
+
+
 def pytest_collection_finish():
     """Every collection of garbage, which each `prune` asks for, would otherwise walk all the imported modules."""
     gc.freeze()

@@ -86,7 +86,9 @@ def test_categories_keep_their_spelling(local, tmp_path):
 
 
 def test_what_cannot_be_seen_makes_no_new_category(encode):
-    assert encode("category", ["Paris", " Paris ", "Orl\u00e9ans", "Orle\u0301ans", " ", "PARIS"]) == [2, 2, 1, 1, 0, 3]
+    with pytest.warns(FeedlineWarning, match="'Paris', 'PARIS'"):
+        codes = encode("category", ["Paris", " Paris ", "Orl\u00e9ans", "Orle\u0301ans", " ", "PARIS"])
+    assert codes == [2, 2, 1, 1, 0, 3]
     assert encode.metadata["idx2str"] == ["<UNK>", "Orl\u00e9ans", "Paris", "PARIS"]
     assert [encode.preprocessor.transform_record({"x": x})["x"] for x in ("Paris\t", "Orle\u0301ans")] == [2, 1]
 
