@@ -1,4 +1,4 @@
-"""`take`, `drop_null` and `fill_null` by way of NumPy, because over nulls Arrow goes bit by bit, at half the speed."""
+"""Quicker forms of Arrow's kernels. Over nulls it goes bit by bit, at half the speed of NumPy."""
 
 import numpy as np
 import pyarrow as pa

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._arrays import take
+from feedline.engine._narrow import widened
 from feedline.engine._tasks import Handle, TaskRunner
 
 
@@ -20,7 +21,7 @@ class Piece(Protocol):
     """Consecutive rows that a worker can read. An Arrow table is one."""
 
     def select(self, columns: list[str]) -> pa.Table:
-        """These columns, and any others that come at no cost."""
+        """These columns, and any others that come at no cost. Each may be `narrowed`."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class RowRange:
     edges: Sequence[int]
     """Where each piece starts, and where the last one stops."""
     pieces: Sequence[Piece]
-    _read: dict[tuple[int, str], pa.ChunkedArray] = field(default_factory=dict, repr=False)
+    _read: dict[tuple[int, str], tuple[pa.Field, pa.ChunkedArray]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -49,23 +50,28 @@ class RowRange:
     def column(self, name: str) -> pa.ChunkedArray:
         return pa.chunked_array(self.slices(name))
 
+    def nulls(self, name: str) -> pa.BooleanArray:
+        return pa.concat_arrays([values.is_null() for _, values in self._stored_slices(name, None)])
+
     def slices(self, name: str, row_ids: np.ndarray | None = None) -> list[pa.Array]:
         """A column, or its values for the ascending `row_ids`, as one array or more from each piece."""
-        arrays = []
+        return list(itertools.starmap(widened, self._stored_slices(name, row_ids)))
+
+    def _stored_slices(self, name: str, row_ids: np.ndarray | None) -> Iterator[tuple[pa.Field, pa.Array]]:
         for index in overlapping(self.edges, self.start, self.stop):
             if (index, name) not in self._read:
                 table = self.pieces[index].select([name])
-                self._read.update(zip(((index, each) for each in table.column_names), table.columns, strict=True))
+                columns = zip(table.schema, table.columns, strict=True)
+                self._read.update(zip(((index, each) for each in table.column_names), columns, strict=True))
+            stored, column = self._read[index, name]
             offset = self.edges[index]
             if row_ids is None:
                 first = max(self.start, offset)
-                arrays += self._read[index, name].slice(first - offset, self.stop - first).chunks
+                yield from ((stored, chunk) for chunk in column.slice(first - offset, self.stop - first).chunks)
             else:
                 first, last = np.searchsorted(row_ids, self.edges[index : index + 2])
-                column = self._read[index, name]
                 whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-                arrays.append(take(whole, row_ids[first:last] - offset))
-        return arrays
+                yield stored, take(whole, row_ids[first:last] - offset)
 
 
 class Rows:

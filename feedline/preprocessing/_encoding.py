@@ -63,10 +63,7 @@ class Encoder:
 
     def missing(self, feature: Feature) -> list[int]:
         """How many rows of each part have no value for the feature. It looks at bitmaps alone."""
-        column = self.rows.column(feature.name)
-        if not column.null_count:
-            return [0] * len(self.members)
-        gaps = column.is_null().combine_chunks()
+        gaps = self.rows.nulls(feature.name)
         return [pc.and_(gaps, rows).true_count for rows in self.members]
 
     @cached_property

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._storage import Location, unique_name
+from feedline.engine._narrow import narrowed
 from feedline.engine._rows import Rows
 from feedline.engine._tasks import TaskRunner
 from feedline.preprocessing._parser import KEEP, Parser
@@ -101,7 +102,8 @@ def _write(columns: dict[str, pa.Array], file: Location, segment_of: Mapping[str
     offsets = [0]
     with file.writing() as sink:
         for names in segments:
-            batch = pa.record_batch({name: columns[name] for name in names})
+            fields, arrays = zip(*(narrowed(name, columns[name]) for name in names), strict=True)
+            batch = pa.record_batch(list(arrays), schema=pa.schema(fields))
             with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
                 writer.write_batch(batch)
             offsets.append(sink.tell())
