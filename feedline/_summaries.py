@@ -171,7 +171,7 @@ class Counts(Summary):
     ranked: bool = False
     """Whether there is one term, already as `most_common` gives it."""
 
-    _LOOSE_VALUES = 1 << 19
+    _LOOSE_VALUES = 1 << 15
 
     @classmethod
     def of(cls, values: pa.Array | pa.ChunkedArray | np.ndarray, limit: int | None = None) -> Self:
