@@ -45,7 +45,7 @@ def _records(name: str) -> Job:
 
 
 def _steps(kind: str, strategy: str) -> Job:
-    return Job(f"{kind} steps, {strategy}", f"training:{kind}_steps", {"strategy": strategy}, once=True)
+    return Job(f"{kind} steps, {strategy}", f"training:{kind}_steps", {"strategy": strategy})
 
 
 def _shape(title: str, bound: float, **arguments: object) -> list[Target]:

@@ -69,6 +69,7 @@ class _Fit:
             scheduler=recipe.make_scheduler(optimizer, settings),
             step_scheduler_each_batch=settings.scheduler_step_freq == "batch",
             mixed_precision=settings.use_mixed_precision,
+            global_batch_size=self._batch_size,
         )
         self._steps_per_epoch = job.training_set.steps(self._batch_size)
         self._last_step = min(self._steps_per_epoch * (settings.epochs or 1), settings.max_steps or 2**62)

@@ -20,9 +20,12 @@ class GradientExchange:
 
     The same buffer carries the loss, the wish to stop, and who has a gradient for what. So a parameter that no
     worker's rows reached keeps no gradient, and the optimizer skips it as it would in one process.
+
+    A global batch of `usual_rows` rows is averaged as it is summed, which saves a pass over the gradients.
     """
 
-    def __init__(self, parameters: Sequence[Tensor], collectives: Collectives) -> None:
+    def __init__(self, parameters: Sequence[Tensor], collectives: Collectives, usual_rows: int) -> None:
+        self._usual_rows = usual_rows
         self._parameters = parameters
         self._collectives = collectives
         sizes = [parameter.numel() for parameter in parameters]
@@ -46,12 +49,13 @@ class GradientExchange:
             if gradient is None:
                 slot.zero_()
             else:
-                torch.mul(gradient.to_dense().to(slot.dtype), own.rows, out=slot)
+                torch.mul(gradient.to_dense().to(slot.dtype), own.rows / self._usual_rows, out=slot)
         self._tallies.copy_(torch.tensor([*own, *dense, *sparse], dtype=self._buffer.dtype))
         self._collectives.sum(self._buffer)
         rows, loss_sum, stop, *holders = self._tallies.tolist()
         if rows:
-            self._gradients.div_(rows)
+            if rows != self._usual_rows:
+                self._gradients.div_(rows / self._usual_rows)
             self._hand_back(dense=holders[: len(dense)], sparse=holders[len(dense) :])
         return StepTotals(round(rows), loss_sum, stop > 0)
 

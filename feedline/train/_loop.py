@@ -62,7 +62,8 @@ class Runner:
     `forward` reads `batch` and sets `output` and `loss`, the mean over this worker's rows. It is skipped for an empty
     share. `backward` replaces `descend`; `optimizer.step()` shares the gradients if it has not done so itself.
     Each hook may have any of `before_` or `after_` with `train_iter`, `val_iter` or `pred_iter`, and whatever other
-    events its front passes to `call_hooks`. Steps and hooks take the runner.
+    events its front passes to `call_hooks`. Steps and hooks take the runner. `global_batch_size` is only a hint,
+    for speed.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class Runner:
         scheduler: Any = None,
         step_scheduler_each_batch: bool = False,
         mixed_precision: bool = False,
+        global_batch_size: int = 1,
     ) -> None:
         self.model, self.optimizer, self.criterion, self.scheduler = model, optimizer, criterion, scheduler
         self.forward, self.backward, self.hooks = forward, backward or Runner.descend, list(hooks)
@@ -96,6 +98,7 @@ class Runner:
         """A hook sets this to end training. Every worker's becomes true at the same step."""
         self._step_scheduler_each_batch = step_scheduler_each_batch
         self._mixed_precision = mixed_precision
+        self._usual_rows = global_batch_size
         self._exchange: GradientExchange | None = None
         self._shared: StepTotals | None = StepTotals(0, 0.0, False)
         self._copy_from_rank_zero(itertools.chain(self.parameters(), model.buffers()))
@@ -126,7 +129,8 @@ class Runner:
         self.totals = totals = totals or EpochTotals()
         self.model.train()
         if self.context.world_size > 1:
-            self._exchange = GradientExchange([p for p in self.parameters() if p.requires_grad], self.collectives)
+            trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+            self._exchange = GradientExchange(trained, self.collectives, self._usual_rows)
         with self._sharing_before_steps(), iterating(batches) as remaining:
             while True:
                 began = time.perf_counter()
