@@ -69,6 +69,7 @@ class Reading:
     header: Annotated[bool | None, _reading("Whether a row names the columns.")] = None
     skip_rows: Annotated[int | None, _reading("How many rows lie above the table.")] = None
     totals_row: Annotated[bool | None, _reading("Whether the last row is a total, to be left out.")] = None
+    units_row: Annotated[bool | None, _reading("Whether the row below the header holds units, to be left out.")] = None
     keep_empty_rows: Annotated[bool | None, _reading("Read a row of bare delimiters as missing values.")] = None
     quote: Annotated[str | None, _reading("The character around fields; empty for none.")] = None
     escape: Annotated[str | None, _reading("The character before a literal quote; empty for none.")] = None

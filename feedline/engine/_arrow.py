@@ -1,5 +1,7 @@
 """Between pandas and Arrow, without losing a value."""
 
+import contextlib
+import datetime
 from collections.abc import Collection
 from typing import Any
 
@@ -7,8 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from feedline.errors import DataError
 from feedline.sources._reader import bare_rows
+from feedline.sources._values import is_text
 
+_MIXTURE = {b"feedline": b"mixture"}
 _NULLABLE = {pa.bool_(): pd.BooleanDtype(), pa.uint64(): pd.UInt64Dtype()} | {
     kind: pd.Int64Dtype() for kind in (pa.int8(), pa.int16(), pa.int32(), pa.int64())
 }
@@ -23,7 +28,13 @@ def to_arrow(frame: pd.DataFrame | pa.Table, columns: Collection[str] | None = N
     chosen = list(enumerate(names)) if columns is None else [(positions[name], name) for name in columns]
     if not chosen:
         return bare_rows(len(frame))
-    return pa.table([_column(frame.iloc[:, at]) for at, _ in chosen], names=[name for _, name in chosen])
+    fields, arrays = zip(*(_with_field(name, frame.iloc[:, at]) for at, name in chosen), strict=True)
+    return pa.table(list(arrays), schema=pa.schema(fields))
+
+
+def is_mixture(field: pa.Field) -> bool:
+    """Whether `to_arrow` made this text of values of several types."""
+    return field.metadata == _MIXTURE
 
 
 def to_pandas(table: pa.Table, first_row: int = 0, *, nullable: Collection[str] = ()) -> pd.DataFrame:
@@ -46,7 +57,7 @@ def from_ray_block(table: pa.Table) -> pa.Table:
     for position, field in enumerate(table.schema):
         if getattr(field.type, "extension_name", None) == "ray.data.arrow_pickled_object":
             values = pd.Series(table.column(position).to_pylist(), dtype=object)
-            table = table.set_column(position, field.name, _column(values))
+            table = table.set_column(position, *_with_field(field.name, values))
     return table
 
 
@@ -58,18 +69,38 @@ def one_value(value: Any) -> pa.Array:
         return _column(pd.Series([value]))
 
 
+def _with_field(name: str, series: pd.Series) -> tuple[pa.Field, pa.Array | pa.ChunkedArray]:
+    try:
+        column = _column(series)
+    except UnicodeEncodeError as error:
+        raise DataError(f"Column {name!r}: {error.object[:80]!r} holds half of a surrogate pair.") from None
+    mixed = series.dtype == object and is_text(column.type) and pd.api.types.infer_dtype(series).startswith("mixed")
+    return pa.field(name, column.type, metadata=_MIXTURE if mixed else None), column
+
+
 def _column(series: pd.Series) -> pa.Array | pa.ChunkedArray:
     # Arrow would give these as the integers and structs that they are stored in.
     if isinstance(getattr(series.dtype, "categories", series).dtype, pd.IntervalDtype | pd.PeriodDtype):
         is_period = isinstance(series.dtype, pd.PeriodDtype)
         series = series.dt.to_timestamp() if is_period else series.map(str, na_action="ignore")
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        # Arrow has no type for these objects: arrays of several dimensions, or a mixture.
-        values = series.astype(object).where(series.notna(), None)
-        nested = isinstance(next(iter(values.dropna()), None), np.ndarray)
-        return pa.array(values.map(_nested_lists if nested else _text, na_action="ignore"), from_pandas=True)
+    if not (series.dtype == object and _would_be_coerced(series)):
+        with contextlib.suppress(pa.ArrowException, OverflowError):
+            return pa.array(series, from_pandas=True)
+    # Arrow has no type for these objects: arrays of several dimensions, or a mixture.
+    values = series.astype(object).where(series.notna(), None)
+    nested = isinstance(next(iter(values.dropna()), None), np.ndarray)
+    return pa.array(values.map(_nested_lists if nested else _text, na_action="ignore"), from_pandas=True)
+
+
+def _would_be_coerced(objects: pd.Series) -> bool:
+    """Whether Arrow would force the later values into the first one's type or time zone."""
+    if pd.api.types.infer_dtype(objects) not in ("date", "datetime", "mixed", "mixed-integer"):
+        return False
+    values = objects.dropna()
+    kinds = set(map(type, values))
+    if all(issubclass(kind, datetime.datetime) for kind in kinds):
+        return len({repr(value.tzinfo) for value in values}) > 1
+    return len(kinds) > 1 and any(issubclass(kind, bool | np.bool_ | datetime.date) for kind in kinds)
 
 
 def _nested_lists(value: Any) -> Any:
@@ -77,4 +108,6 @@ def _nested_lists(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

@@ -108,7 +108,7 @@ class _Frame(Source):
         repetitive: Collection[str] = (),
         stage: str | None = None,
     ) -> list[T]:
-        results = self._map(partial(_attempt, fn, self.options.na_values), workers, list(columns), stage)
+        results = self._map(partial(_attempt, fn, self.options._missing), workers, list(columns), stage)
         # Raised here, so that the first bad row is the one reported however the tasks were timed.
         for result in results:
             if isinstance(result, FeedlineError):
@@ -142,6 +142,9 @@ class _InMemory(_Frame):
     def __init__(self, data: pd.DataFrame | pa.Table, options: SourceOptions) -> None:
         super().__init__(data.column_names if isinstance(data, pa.Table) else data.columns, options)
         self._data = data
+        levels = [] if isinstance(data, pa.Table) else data.index.names
+        if named := [str(name) for name in levels if name is not None and name not in data.columns]:
+            self.notes.append(f"The frame's index, {listed(named)}, is not read. `reset_index()` makes it a column.")
 
     @cached_property
     def _table(self) -> pa.Table:
@@ -153,7 +156,7 @@ class _InMemory(_Frame):
     def head(self, rows: int) -> pa.Table:
         return apply_na_values(
             to_arrow(self._data[:rows] if isinstance(self._data, pa.Table) else self._data.iloc[:rows]),
-            self.options.na_values,
+            self.options._missing,
         )
 
     def _map(self, task: _Task, workers: Workers, columns: list[str], stage: str | None) -> list[Any]:
@@ -204,7 +207,7 @@ class _Partitioned(_Frame):
             top = partial(_top, wanted, self.columns)
             tables += self._runner.gather([self._runner.submit(top, handle) for handle in handles[:batch]])
             handles, batch = handles[batch:], batch * 4
-        return apply_na_values(unify(tables)[:rows], self.options.na_values)
+        return apply_na_values(unify(tables)[:rows], self.options._missing)
 
     def _map(self, task: _Task, workers: Workers, columns: list[str], stage: str | None) -> list[Any]:
         tasks = [
@@ -240,7 +243,7 @@ class _OnSpark(_Frame):
         return json_digest(self._map(_hash_partition, None, self.columns, None))
 
     def head(self, rows: int) -> pa.Table:
-        return apply_na_values(self._frame.limit(rows).toArrow(), self.options.na_values)
+        return apply_na_values(self._frame.limit(rows).toArrow(), self.options._missing)
 
     def _map(self, task: _Task, workers: Any, columns: list[str], stage: str | None) -> list[Any]:
         chosen = by_position(self._frame).select(*(f"_{self.columns.index(name)}" for name in columns))

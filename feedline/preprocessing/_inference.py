@@ -15,10 +15,12 @@ from feedline._messages import listed
 from feedline.errors import ConfigError, DataError
 from feedline.preprocessing._config import Config, FeatureConfig
 from feedline.preprocessing.features._binary import is_truth, meanings
-from feedline.sources import Chunk, Source, Workers, as_text, looks_like
+from feedline.sources import BadValues, Chunk, Source, Workers, as_text, looks_like
 from feedline.sources._source import loosely
 from feedline.sources._text import plain_text
+from feedline.sources._times import order_evidence
 from feedline.sources._values import MARKERS, contiguous, is_text, matches
+from feedline.split import DatetimeSplitter, Splitter, StratifySplitter
 
 VERSION = 1
 """Part of the cache's key: raise it when the same table would get other types."""
@@ -27,6 +29,7 @@ _SAMPLE_ROWS = 10_000
 _FEW_VALUES = 32
 _MOST_NUMERIC_CLASSES = 10
 _ID_NAME = re.compile(r"(?i:^|.*[\W_])(?i:id|uuid|guid|key|index|idx|rownum|rownames?)$|.*[a-z]I[dD]$|(?i:id[\W_].*)")
+_NUMBER_OR_DATE = "number or date"
 _WITH_UNIT = r"[-+]?\d[\d.,]* ?[\pL°][\pL/²³]{0,5}"
 _MEDIA = {"image": r"(?i).*\.(png|jpe?g|bmp|gif|tiff?|webp)", "audio": r"(?i).*\.(wav|flac|ogg|mp3|aiff?)"}
 _MAGIC = {"image": (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"BM"), "audio": (b"RIFF", b"fLaC", b"OggS")}
@@ -39,7 +42,13 @@ class _Profile:
     missing: int
     values: frozenset[str] | None
     """The distinct values, if there are few."""
-    kinds: frozenset[str]
+    seen: frozenset[str]
+    """The kind of each chunk."""
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        either = "date" if "date" in self.seen else "number"
+        return frozenset(either if kind == _NUMBER_OR_DATE else kind for kind in self.seen)
 
     @classmethod
     def of(cls, column: pa.Array) -> Self:
@@ -62,22 +71,29 @@ class _Profile:
         return cls(
             sum(part.missing for part in parts),
             few if len(values) == len(parts) and len(few) <= _FEW_VALUES else None,
-            frozenset().union(*(part.kinds for part in parts)),
+            frozenset().union(*(part.seen for part in parts)),
         )
 
 
 def _kind_of(distinct: pa.Array) -> str | None:
     kind = distinct.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        return "number"
+        return _NUMBER_OR_DATE if _are_compact_dates(distinct) else "number"
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return "date"
     text = as_text(distinct).drop_null()
     if len(text) <= len(MARKERS) * 4 and {value.strip().lower() for value in text.to_pylist()} <= MARKERS:
         return None
     found = looks_like(text) or "text"
+    if found != "number":
+        return found
     # Postcodes and account numbers are labels, and their leading zeros show it.
-    return "text" if found == "number" and _has_leading_zeros(text) else found
+    return "text" if _has_leading_zeros(text) else _NUMBER_OR_DATE if _are_compact_dates(text) else found
+
+
+def _are_compact_dates(values: pa.Array) -> bool:
+    """Whether numbers are all like 20210304, and so are dates if other rows of their column are."""
+    return not any(order_evidence(some)["other"] for some in (values[:4], values))
 
 
 def resolve(config: Config, source: Source, workers: Workers) -> tuple[Config, list[str]]:
@@ -95,7 +111,7 @@ def resolve(config: Config, source: Source, workers: Workers) -> tuple[Config, l
             raise ConfigError(f"{source.name} has no columns besides the outputs, so there is nothing to learn from.")
         return config, []
 
-    inference = _Inference(source, workers, list(dict.fromkeys(columns)), config)
+    inference = _Inference(source, workers, list(dict.fromkeys(columns)), config, splitter)
     inputs = [inference.complete(feature, output=False) for feature in config.input_features or []]
     inputs += [feature for name in others if (feature := inference.input_for(name))]
     outputs = [inference.complete(feature, output=True) for feature in config.output_features]
@@ -108,14 +124,21 @@ def resolve(config: Config, source: Source, workers: Workers) -> tuple[Config, l
 
 def _profile_chunks(chunks: Iterator[Chunk]) -> list[dict[str, _Profile]]:
     return [
-        {name: _Profile.of(contiguous(chunk.table[name])) for name in chunk.table.column_names}
-        for chunk in chunks
-        if chunk.table.num_rows
+        {name: _profile(chunk, name) for name in chunk.table.column_names} for chunk in chunks if chunk.table.num_rows
     ]
 
 
+def _profile(chunk: Chunk, column: str) -> _Profile:
+    try:
+        return _Profile.of(contiguous(chunk.table[column]))
+    except BadValues as error:
+        raise DataError(f"Column {column!r}: {error}.") from None
+
+
 class _Inference:
-    def __init__(self, source: Source, workers: Workers, columns: list[str], config: Config) -> None:
+    def __init__(
+        self, source: Source, workers: Workers, columns: list[str], config: Config, splitter: Splitter
+    ) -> None:
         found = [each for part in source.map(_profile_chunks, workers, columns, stage="Inspecting") for each in part]
         if not found:
             raise DataError(f"{source.name} has no rows.")
@@ -123,27 +146,49 @@ class _Inference:
         self._head = source.head(_SAMPLE_ROWS)
         self._source = source
         self._defaults = config.defaults
+        self._splitter = splitter
         self.notes: list[str] = []
 
     def complete(self, feature: FeatureConfig, *, output: bool) -> FeatureConfig:
         if feature.type is not None:
             return feature
         column = self._source.match(feature.source_column)
-        kind = self._output_type(column) if output else self._input_type(column)
+        kind = self._as_split_needs(column, self._output_type(column)) if output else self._input_type(column)
         if kind == "other":
             raise ConfigError(f"No feature type fits the values of column {column!r}.")
-        return feature.model_copy(update={"type": kind})
+        options = self._options_for(column, kind) | feature.preprocessing
+        return feature.model_copy(update={"type": kind} | ({"preprocessing": options} if options else {}))
 
     def input_for(self, column: str) -> FeatureConfig | None:
         kind = self._input_type(column)
         if reason := self._reason_to_leave_out(column, kind):
             self.notes.append(f"Column {column!r} is left out: {reason}.")
             return None
-        settings: dict[str, Any] = {"name": column, "type": kind}
-        chosen = kind in self._defaults and "missing_value_strategy" in self._defaults[kind].preprocessing
-        if kind == "number" and not chosen:
-            settings["preprocessing"] = {"missing_value_strategy": "fill_with_mean"}
-        return FeatureConfig(**settings)
+        options = self._options_for(column, kind)
+        if kind == "number" and not self._has_default(kind, "missing_value_strategy", "fill_value"):
+            options["missing_value_strategy"] = "fill_with_mean"
+        settings: dict[str, Any] = {"preprocessing": options} if options else {}
+        return FeatureConfig(name=column, type=kind, **settings)
+
+    def _options_for(self, column: str, kind: str) -> dict[str, Any]:
+        if kind == "text" and _is_unspaced(plain_text(self._sample(column))):
+            return {} if self._has_default(kind, "tokenizer") else {"tokenizer": "characters"}
+        if self._is_split_by(DatetimeSplitter, column) and self._splitter.options.datetime_format:
+            return {"datetime_format": self._splitter.options.datetime_format}
+        return {}
+
+    def _has_default(self, kind: str, *options: str) -> bool:
+        return kind in self._defaults and not self._defaults[kind].preprocessing.keys().isdisjoint(options)
+
+    def _is_split_by(self, splitter: type[Splitter], column: str) -> bool:
+        return isinstance(self._splitter, splitter) and loosely(self._splitter.options.column) == loosely(column)
+
+    def _as_split_needs(self, column: str, kind: str) -> str:
+        """Whoever stratifies by a column of a few numbers, or of whole ones, means them as classes."""
+        if kind != "number" or not self._is_split_by(StratifySplitter, column):
+            return kind
+        whole = matches(plain_text(self._sample(column)), r"-?\d+(\.0)?").all()
+        return "category" if whole or self._profiles[column].values is not None else kind
 
     def _sample(self, column: str) -> pa.Array:
         return contiguous(self._head[column]).drop_null()
@@ -183,10 +228,12 @@ class _Inference:
         profile, sample = self._profiles[column], self._sample(column)
         if "nested" in profile.kinds:
             return _nested_type(sample)
+        if self._is_split_by(DatetimeSplitter, column):
+            return "date"
         if profile.values and all(map(is_truth, profile.values)) and len(meanings(profile.values)) == 2:
             return "binary"
         if profile.kinds in ({"number"}, {"date"}):
-            return next(iter(profile.kinds))
+            return self._as_split_needs(column, next(iter(profile.kinds)))
         self._note_stray_text(column)
         text = plain_text(sample).drop_null()
         if not len(text):
@@ -197,16 +244,17 @@ class _Inference:
         if matches(text, r"\[[-+.,\seE\d]*\]").all():
             return _list_type(pc.count_substring(text, ","))
         words = pc.mean(pc.count_substring(pc.utf8_trim_whitespace(text), " ")).as_py() + 1
-        return "text" if words >= 3 and profile.values is None and len(text.unique()) > len(text) / 2 else "category"
+        varied = profile.values is None and len(text.unique()) > len(text) / 2
+        return "text" if varied and (words >= 3 or _is_unspaced(text)) else "category"
 
     def _note_stray_text(self, column: str) -> None:
-        """A column that is nearly all numbers is more likely a column of numbers with a typo than one of labels."""
+        """A column that is nearly all numbers, or dates, is more likely one with a typo than one of labels."""
         sample = self._sample(column)
         if self._profiles[column].values is not None or not is_text(sample.type) or _has_leading_zeros(sample):
             return
-        if looks_like(sample, share=0.95) == "number":
+        if kind := looks_like(sample, share=0.95):
             self.notes.append(
-                f"Column {column!r} is mostly numbers, but not all, so it is not read as a number. "
+                f"Column {column!r} is mostly {kind}s, but not all, so it is not read as a {kind}. "
                 "Declare it as one to be shown the line that is not."
             )
         elif len(sample) and matches(text := plain_text(sample), _WITH_UNIT).mean() >= 0.95:
@@ -246,8 +294,14 @@ def _has_leading_zeros(values: pa.Array) -> bool:
     return bool(matches(plain_text(values), r"0\d{2,}").any())
 
 
+def _is_unspaced(text: pa.Array) -> bool:
+    """Whether these are sentences in a script that puts no spaces between words."""
+    letters = pc.count_substring_regex(text[:1000], r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
+    return (pc.mean(letters).as_py() or 0) >= 8
+
+
 def _is_bytes(kind: pa.DataType) -> bool:
-    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
 
 
 def _media_in_bytes(values: pa.Array) -> str | None:

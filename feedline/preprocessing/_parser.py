@@ -43,6 +43,8 @@ class Parser:
     drops_unreadable: bool = False
     """Whether its row is then dropped. If not, it counts as missing."""
     splitter: Splitter | None = field(default=None, repr=False)
+    mixes_types: bool = False
+    """As `Source.mixes_types`."""
     part: int | None = None
     """The part of every row, for data that came split."""
 
@@ -78,6 +80,7 @@ class Parser:
             {name: settled.get(column, plain) for name, column in columns.items()},
             raw=tuple(raw),
             splitter=splitter,
+            mixes_types=source.mixes_types,
             **settings,
         )
 
@@ -125,7 +128,8 @@ class Parser:
         if self.splitter is not None:
             names = self.splitter.required_columns
             rows = chunk.table.select([self.columns[name] for name in names]).rename_columns(names)
-            keys = attempt(partial(_keys, self.splitter, self.spellings), rows, ", ".join(names), blank=False)
+            read = partial(keys_of, self.splitter, spellings=self.spellings, mixed=self.mixes_types)
+            keys = attempt(read, rows, ", ".join(names), blank=False)
             parsed |= {} if keys is None else {KEY: contiguous(keys)}
         if problems:
             row, problem = min(problems, key=lambda found: found[0])
@@ -139,10 +143,6 @@ class Parser:
 
 def _parse_feature(feature: Feature, spelling: Spelling, values: pa.Array) -> pa.Array:
     return contiguous(feature.parse(values, spelling))
-
-
-def _keys(splitter: Splitter, spellings: Mapping[str, Spelling], rows: pa.Table) -> pa.Array | None:
-    return keys_of(splitter, rows, spellings)
 
 
 def _blanked(values: pa.Array, error: BadValues) -> pa.Array:

@@ -20,6 +20,7 @@ from feedline.preprocessing._preprocessor import Preprocessor
 from feedline.preprocessing._staging import Staged, stage
 from feedline.preprocessing.features import Feature
 from feedline.sources import Source
+from feedline.sources._source import loosely
 from feedline.sources._values import is_text
 from feedline.split import Splitter
 from feedline.split._blocks import Block, Blocks
@@ -46,7 +47,8 @@ def fit_sources(
     """Run every pass but the last. Each of the config's features has its type by now."""
     inputs, outputs = build_features(config)
     features = [replace(feature, storage_options=storage_options) for feature in inputs + outputs]
-    splitter = config.preprocessing.splitter() if None in sources else None
+    formats = {loosely(each.column): each.options.datetime_format for each in features if each.type == "date"}
+    splitter = config.preprocessing.splitter()._with_date_formats(formats) if None in sources else None
     parsers: list[Parser] = []
     for part, source in sources.items():
         known = parsers[0].spellings if parsers else None

@@ -29,6 +29,7 @@ from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._base import FEATURES, Metadata
 from feedline.preprocessing.features._vocabulary import UNKNOWN
 from feedline.sources import BadValues, Chunk, Source, SourceOptions, Spelling
+from feedline.sources._layout import TOTALS_NOTE, UNITS_NOTE
 from feedline.sources._source import loosely
 
 _FORMAT = StoredFormat("feedline-preprocessor", version=1)
@@ -119,6 +120,16 @@ class Preprocessor:
     def _digest(self) -> str:
         return json_digest([[feature.name, feature.type, feature.statistics] for feature in self.features])
 
+    @cached_property
+    def _missing(self) -> frozenset[str]:
+        return frozenset(self._source_options._missing)
+
+    @cached_property
+    def _knows_total(self) -> bool:
+        """Whether training had a category called Total, which a last row may then be one of."""
+        labels = [each.metadata.get("idx2str", []) for each in self.inputs if each.type == "category"]
+        return any(not {"Total", "TOTAL", "total", "Sum"}.isdisjoint(each) for each in labels)
+
     def _warn_of_concerns(self, *, stacklevel: int) -> None:
         for feature in self.features:
             for concern in feature.concerns():
@@ -128,21 +139,25 @@ class Preprocessor:
         self, source: Any, engine: DataFrameEngine, overrides: Mapping[str, Any], storage_options: Any = None
     ) -> Source:
         # A row that the reader dropped would have no prediction.
-        given = self._source_options.model_dump(exclude_unset=True)
+        given = {"totals_row": False} if self._knows_total else {}
+        given |= self._source_options.model_dump(exclude_unset=True)
         options = SourceOptions.parse({**given, "on_bad_rows": "error", "keep_empty_rows": True, **overrides}, "source")
         labels = [feature.column for feature in self.outputs]
-        return open_source(source, engine, options, storage_options or self._storage_options, optional=labels)
+        opened = open_source(source, engine, options, storage_options or self._storage_options, optional=labels)
+        for note, asked in ((UNITS_NOTE, options.units_row), (TOTALS_NOTE, options.totals_row)):
+            if note in opened.notes and not asked:
+                warnings.warn(f"{opened.name}: {note}", FeedlineWarning, stacklevel=4)
+        return opened
 
     def _parser(self, source: Source, engine: DataFrameEngine, features: Sequence[Feature], **settings: Any) -> Parser:
         lenient = self._source_options.on_bad_rows == "drop"
         return Parser.of(source, engine, features, known=self._spellings, lenient=lenient, **settings)
 
     def _encode_record(self, record: Mapping[Any, Any], features: Sequence[Feature]) -> dict[str, Any]:
-        missing_markers = self._source_options.na_values or ()
         encoded = {}
         for feature in features:
             value = record[feature.column] if feature.column in record else _find(record, feature.column)
-            if missing_markers and isinstance(value, str | int | float) and str(value) in missing_markers:
+            if self._missing and isinstance(value, str | int | float | np.number) and str(value) in self._missing:
                 value = None
             spelling = self._spellings[feature.column]
             try:

@@ -191,7 +191,7 @@ class DelimitedReader(Reader):
             csv.ConvertOptions(
                 column_types=dict.fromkeys(included, pa.string()),
                 include_columns=included,
-                null_values=["", *(self.options.na_values or ())],
+                null_values=["", *self.options._missing],
                 strings_can_be_null=True,
                 check_utf8=not data.isascii(),
             ),

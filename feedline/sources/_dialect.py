@@ -64,7 +64,7 @@ def detect_dialect(text: Text, sample: Sample, options: SourceOptions) -> Dialec
     quoted_names = re.match(rb'"[^"]*" "', sample.data) is not None
     if quoted_names or (text.file.suffix not in (".csv", *_BY_SUFFIX) and b" " in sample.data):
         spaced = _with_quoting(sample, " ", options)
-        records = sample.records(spaced)
+        records = replace(sample, data=re.sub(rb"\A(#.*\n)+(?=.)", b"", sample.data)).records(spaced)
         # Sentences have spaces too, but not the same number in each line, nor figures between them.
         if quoted_names or (
             _score(records, expected)[0] == 1 and any(map(is_figure, records.fields(len(records.widths) // 2)))

@@ -12,6 +12,7 @@ from feedline.sources import _limits
 from feedline.sources._cells import column_of, text_of
 from feedline.sources._file import File
 from feedline.sources._layout import SAMPLE_ROWS, TOTALS_NOTE, find_layout, is_totals_row
+from feedline.sources._numbers import decimal_evidence
 from feedline.sources._options import SourceOptions
 from feedline.sources._reader import WholeFileReader
 from feedline.sources._source import Chunk
@@ -64,10 +65,19 @@ class GridReader(WholeFileReader):
 
     def _column(self, cells: list[Any]) -> pa.Array:
         if self.untyped:
-            missing = {"", *(self.options.na_values or ())}
+            missing = {"", *self.options._missing}
             return pa.array([None if cell in missing else cell for cell in cells], pa.string())
         # A workbook stores every number as a float.
-        return column_of([int(cell) if _is_whole(cell) else None if cell == "" else cell for cell in cells])
+        values = [int(cell) if _is_whole(cell) else None if cell == "" else cell for cell in cells]
+        return column_of(self._beside_text(values) if {float, str} <= set(map(type, values)) else values)
+
+    def _beside_text(self, values: list[Any]) -> list[Any]:
+        """A column that is to become text, with its fractions spelled so that the text's decimal mark fits them."""
+        text = pa.array([value for value in values if isinstance(value, str)])
+        seen = decimal_evidence(text)
+        if self.options.decimal == "," or (self.options.decimal is None and seen[","] > seen["."] + seen["other"]):
+            return [repr(value).replace(".", ",") if isinstance(value, float) else value for value in values]
+        return values
 
 
 def _is_blank(cell: Any) -> bool:

@@ -29,6 +29,7 @@ _Errors = list[tuple[int, partial[DataError]]]
 
 
 class JsonReader(WholeFileReader):
+    mixes_types = True
     fills_missing_columns = True
     surveyed_bytes = 8 << 20
 

@@ -30,9 +30,11 @@ _FIGURE = re.compile(
     r"[-+(\N{MINUS SIGN}]?[$€£¥]? ?[.,]?\d[-+\d.,:/'\sTZ]*([eE][-+]?\d+)?[%)€]?( ?[AP]M)?|-?inf"
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4}"
 )
+_DATE = re.compile(r"\d{4}-\d\d(-\d\d)?\b|\d\d?/\d\d?/\d\d|\d\d?\.\d\d?\.\d{4}")
 _COMMENT = re.compile(r"#( |#|$)|//|```")
 _UNIT = re.compile(r"[(\[].{1,20}[)\]]")
 TOTALS_NOTE = "The last row holds totals, and is left out (the source option `totals_row`)."
+UNITS_NOTE = "The row below the header holds units, and is left out (the source option `units_row`)."
 TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
 
 
@@ -69,9 +71,12 @@ def find_layout(where: object, grid: Sequence[Row], options: SourceOptions, opti
     header = _is_header(first, body, options.names) if options.header is None else options.header
 
     first_row = top + 1 if header else top if options.skip_rows is None else options.skip_rows
-    if header and body and filled[1] == top + 1 and _is_units(body[0], body[1:]):
+    units = options.units_row
+    if units is None:
+        units = bool(body) and filled[1] == top + 1 and _is_units(body[0], body[1:], options._missing)
+    if header and units:
         first_row += 1
-        notes.append(f"Row {first_row} holds units, and is skipped.")
+        notes.append(UNITS_NOTE)
     rows = [grid[i] for i in filled if i >= first_row and len(grid[i]) == len(first)]
     labels = [cell.strip() for cell in first] if header else [""] * len(first)
     used = [place for place, label in enumerate(labels) if label or any(row[place].strip() for row in rows)] or [0]
@@ -210,7 +215,7 @@ def _is_header(first: Row, body: Sequence[Row], names: Sequence[str] | None) -> 
     figures = [cell for cell in cells if is_figure(cell)]
     if names:
         return words > 0 and not figures
-    if words or _are_labels(figures, cells, body):
+    if words or _are_labels(figures, cells, body) or _is_unlike_figures_below(cells, columns, body):
         return True
     if any(is_figure(cells[place]) for place in columns) or (not body and figures):
         return False
@@ -235,10 +240,26 @@ def _are_labels(figures: list[str], cells: list[str], body: Sequence[Row]) -> bo
     return len(numbers) > 2 or not cells[0] or (unlike and len(numbers) == len(cells))
 
 
-def _is_units(row: Row, rest: Sequence[Row]) -> bool:
+def _is_unlike_figures_below(cells: list[str], columns: list[int], body: Sequence[Row]) -> bool:
+    """Whether the figures are dates above columns without any, or even steps, like wavelengths, above fractions."""
+    places = [place for place in columns if is_figure(cells[place])]
+    own, below = [cells[place] for place in places], [row[place].strip() for row in body for place in places]
+    if len(own) > 1 and all(map(_DATE.match, own)):
+        return not any(map(_DATE.match, below))
+    if len(own) < 3 or len(body) < 5 or not all(map(str.isdecimal, own)) or any(map(str.isdecimal, below)):
+        return False
+    steps = {int(later) - int(earlier) for earlier, later in pairwise(own)}
+    return len(steps) == 1 and steps != {0}
+
+
+def _is_units(row: Row, rest: Sequence[Row], na_values: Collection[str]) -> bool:
     cells = {place: cell.strip() for place, cell in enumerate(row) if cell.strip()}
     columns = _figure_columns(rest)
-    if not any(_is_word(row[place]) for place in columns) or any(map(is_figure, row)):
+    words = {place: cells[place] for place in columns if _is_word(row[place])}
+    if not words or any(is_figure(cell.lstrip("<>≤≥=")) for cell in cells.values()):
+        return False
+    # A stand-in for a reading, unlike a unit, comes again.
+    if any(word in na_values or any(other[place].strip() == word for other in rest) for place, word in words.items()):
         return False
     short = sum(_is_word(cell) for cell in cells.values()) > 1
     return all(

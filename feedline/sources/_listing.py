@@ -22,6 +22,7 @@ _COMPRESSION_MAGIC = {
     rb"PK\x03\x04": "zip",
 }
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -34,6 +35,7 @@ def list_files(location: Location, suffixes: Collection[str], notes: list[str]) 
     if root is None:
         files = [_file(location, entries[location.path])]
     else:
+        _refuse_table_formats(location, entries, root)
         files = [
             replace(_file(Location(location.fs, path), entries[path]), partition=_partition(path[len(root) :]))
             for path in sorted(entries, key=natural_key)
@@ -93,6 +95,16 @@ def _entries(location: Location) -> tuple[Mapping[str, Mapping[str, Any]], str |
         return {path: details}, None
     found = fs.find(path, detail=True)
     return {name: entry for name, entry in found.items() if entry["type"] != "directory"}, path.rstrip("/")
+
+
+def _refuse_table_formats(location: Location, paths: Collection[str], root: str) -> None:
+    """These keep the files of deleted and rewritten rows, and only their log knows which."""
+    logs = {path[len(root) + 1 :].partition("/")[0] for path in paths} & _TABLE_LOGS.keys()
+    if logs and not glob.has_magic(location.path[len(root) :]):
+        raise DataError(
+            f"{location} is a {_TABLE_LOGS[logs.pop()]} table, whose files may hold deleted rows. Open it with Spark "
+            "or another reader that knows the format, and pass the frame."
+        )
 
 
 def _is_http(location: Location) -> bool:

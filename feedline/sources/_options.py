@@ -1,11 +1,14 @@
 """The config's `source` section. Each option overrides what would be detected."""
 
 import io
+import re
 from typing import Literal, Self
 
 import pydantic
 
 from feedline._options import Options
+
+_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.([0-9]+))?")
 
 
 class SourceOptions(Options):
@@ -27,6 +30,9 @@ class SourceOptions(Options):
     totals_row: bool | None = pydantic.Field(
         default=None, description="Whether the last row is a total, to be left out."
     )
+    units_row: bool | None = pydantic.Field(
+        default=None, description="Whether the row below the header holds units, to be left out."
+    )
     keep_empty_rows: bool = pydantic.Field(
         default=False, description="Read a row of bare delimiters as missing values."
     )
@@ -41,6 +47,25 @@ class SourceOptions(Options):
     widths: list[pydantic.PositiveInt] | None = pydantic.Field(
         default=None, description="Field widths of fixed-width text."
     )
+
+    @property
+    def _missing(self) -> list[str]:
+        """`na_values`, with each number among them also as writers pad it: -999 as -999.0 or -999,00."""
+        # With three places, a mark might part thousands instead.
+        places = {".": [1, 2, 4, 5, 6] if self.decimal == "," or self.delimiter == ";" else range(1, 7), ",": [1, 2]}
+        found = list(self.na_values or ())
+        for number in filter(None, map(_NUMBER.fullmatch, self.na_values or ())):
+            whole, fraction = number[1], (number[2] or "").rstrip("0")
+            found.append(f"{whole}.{fraction}" if fraction else whole)
+            found += [whole + mark + fraction.ljust(count, "0") for mark in places for count in places[mark]]
+        return list(dict.fromkeys(found))
+
+    @pydantic.field_validator("header", mode="before")
+    @classmethod
+    def _no_row_number(cls, value: object) -> object:
+        if type(value) is int:  # To pandas, 0 means that the first row is the header.
+            raise ValueError(f"give true or false, not {value}. `skip_rows` says how many rows lie above the header.")
+        return value
 
     @pydantic.field_validator("delimiter", "quote", "escape")
     @classmethod

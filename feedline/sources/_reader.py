@@ -49,6 +49,7 @@ class Reader(ABC):
     """Reads the files of one source. It is made once, from the first file, and travels to the workers."""
 
     untyped: ClassVar[bool] = False
+    mixes_types: ClassVar[bool] = False
     fills_missing_columns: ClassVar[bool] = False
     """Whether a column that a file lacks is null there, rather than a mistake."""
     surveyed_bytes: ClassVar[int | None] = None

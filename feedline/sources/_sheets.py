@@ -36,6 +36,8 @@ class _SheetReader(GridReader):
 
 
 class ExcelReader(_SheetReader):
+    mixes_types = True
+
     def grid(self, file: File) -> Grid:
         calamine = require("python_calamine", "excel")
         data = file.contents()

@@ -75,6 +75,8 @@ class Source(ABC):
     """What a user should know about how this source is read."""
     untyped: bool
     """Whether the format has only text."""
+    mixes_types: bool = False
+    """Whether each value has a type of its own, so that one word turns the numbers near it into text."""
     folder: str | None = None
     """The URL of the folder that paths among the values are relative to."""
 
@@ -118,7 +120,9 @@ class Source(ABC):
         if len(close) > 1:
             raise DataError(f"{self.name}: {name!r} could be {' or '.join(map(repr, close))}. Use the exact name.")
         if not close:
-            raise DataError(f"{self.name}: {unknown('column', name, self.columns)}")
+            unnamed = self.options.header is False and not self.options.names
+            hint = " If its first row is a header, set the source option `header`." if unnamed else ""
+            raise DataError(f"{self.name}: {unknown('column', name, self.columns)}{hint}")
         return close[0]
 
     def read(self, workers: Workers, columns: Sequence[str] | None = None) -> pa.Table:

@@ -21,7 +21,7 @@ Evidence = dict[tuple[Kind, str], Counter[str]]
 def looks_like(array: pa.Array | pa.ChunkedArray, *, share: float = 1.0) -> Kind | None:
     """What at least `share` of a text sample reads as, under any spelling. Missing values count for nothing."""
     text = tidy(plain_text(array)).drop_null()
-    if not len(text) or matches(text, r"(?s).*\d.*|(?i)[-+]?inf.*").mean() < share:
+    if not len(text) or matches(text, r"(?s).*[\d$€£¥₹].*|(?i)[-+]?inf.*").mean() < share:
         return None
     if 1 - decimal_evidence(text)["other"] / len(text) >= share:
         return "number"
@@ -110,16 +110,14 @@ class Speller:
             mark = "." if seen["."] >= seen[","] else ","
         elif shared:
             mark = shared
+        elif known and self._contradicts(known, seen):
+            raise self._unclear(name, "1.234" if known.decimal == "," else "1,234")
         elif known and (known.thousands or known.decimal == "," or not seen["1,234"]):
             return known.decimal if known.thousands or known.decimal == "," else None
         elif seen["1,234"] and not seen["1.234"] and self.options.delimiter == ",":
             mark = "."
         elif seen["1,234"] or (seen["1.234"] and self._expects_commas):
-            shape = "1,234" if seen["1,234"] else "1.234"
-            raise DataError(
-                f"{self.name}: column {name!r} has numbers like {shape}, and no row shows whether {shape[1]!r} marks "
-                "decimals or thousands. Set the source option `decimal` to '.' or ','."
-            )
+            raise self._unclear(name, "1,234" if seen["1,234"] else "1.234")
         else:
             return None
         if mark == "," and (seen[","] or seen["1,234"] or seen["1.234"]):
@@ -127,6 +125,18 @@ class Speller:
         elif seen["1,234"]:
             self.note(f"Commas in column {name!r} mark thousands; the source option `decimal` overrides that.")
         return mark
+
+    def _contradicts(self, known: Spelling, seen: Counter[str]) -> bool:
+        """Whether what training took for thousands is the decimal mark that this file's delimiter suggests."""
+        if known.decimal == ",":
+            return bool(seen["1.234"]) and self.options.delimiter == ","
+        return bool(seen["1,234"]) and self._expects_commas
+
+    def _unclear(self, name: str, shape: str) -> DataError:
+        return DataError(
+            f"{self.name}: column {name!r} has numbers like {shape}, and no row shows whether {shape[1]!r} marks "
+            "decimals or thousands. Set the source option `decimal` to '.' or ','."
+        )
 
     def _date_order(self, name: str, seen: Counter[str], known: Spelling | None) -> Literal["dmy", "mdy"] | None:
         if seen["dmy"] or seen["mdy"]:

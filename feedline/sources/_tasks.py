@@ -94,7 +94,7 @@ def chunks_of(reader: Reader, pieces: Iterable[Piece], request: Request) -> Iter
     for piece in pieces:
         constants = {name: value for name, value in piece.file.partition.items() if name in request.columns}
         stored = replace(request, columns=[name for name in request.columns if name not in constants])
-        markers = None if reader.untyped else reader.options.na_values
+        markers = None if reader.untyped else reader.options._missing
         # Unlike a loop, `map` does not hold one chunk while the next is read.
         yield from map(partial(_completed, request.columns, constants, markers), reader.read(piece, stored))
 

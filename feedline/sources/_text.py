@@ -53,7 +53,9 @@ def apply_na_values(table: pa.Table, na_values: Sequence[str] | None) -> pa.Tabl
                 for chunk in map(contiguous, column.chunks)
             ]
             if chunks:
-                table = table.set_column(position, table.field(position).name, pa.chunked_array(chunks))
+                table = table.set_column(
+                    position, table.field(position).with_type(chunks[0].type), pa.chunked_array(chunks)
+                )
     return table
 
 

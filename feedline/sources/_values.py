@@ -15,6 +15,7 @@ _MARKERS = (
     *("", "NA", "N/A", "n.a.", "NaN", "-NaN", "NaT", "<NA>", "NULL", "None", "nil", "missing", "\\N"),
     *("?", ".", "..", "-", "--", "\N{EN DASH}", "\N{EM DASH}"),
     *("#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
+    *("0000-00-00", "0000-00-00 00:00:00"),
 )
 MARKERS = frozenset(marker.lower() for marker in _MARKERS)
 TRUE, FALSE = pa.scalar(True), pa.scalar(False)
@@ -62,8 +63,16 @@ def contiguous(array: pa.Array | pa.ChunkedArray) -> pa.Array:
             array = array.cast(pa.dictionary(pa.int32(), array.type.value_type))
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if isinstance(array, pa.ExtensionArray):
-        array = array.storage
+        array = _uuids_as_text(array.storage) if array.type.extension_name == "arrow.uuid" else array.storage
     return array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
+
+
+def _uuids_as_text(uuids: pa.Array) -> pa.Array:
+    start = uuids.offset * 16
+    digits = memoryview(uuids.buffers()[1] or b"")[start : start + len(uuids) * 16].hex().encode()
+    spelled = np.insert(np.frombuffer(digits, np.uint8).reshape(-1, 32), [8, 12, 16, 20], ord("-"), axis=1)
+    text = pa.Array.from_buffers(pa.binary(36), len(uuids), [None, pa.py_buffer(spelled.tobytes())])
+    return null_where(text.cast(pa.binary()).cast(pa.string()), uuids.is_null())
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -15,7 +16,7 @@ import pydantic
 
 from feedline._options import Options
 from feedline._registry import Registry
-from feedline.engine._arrow import to_arrow
+from feedline.engine._arrow import is_mixture, to_arrow
 from feedline.engine._base import DataFrameEngine, Frame
 from feedline.engine._frames import open_source
 from feedline.engine._rows import RowRange, Rows
@@ -117,14 +118,24 @@ class Splitter:
         )
         return train, validation, test
 
+    def _with_date_formats(self, formats: Mapping[str, str]) -> Splitter:
+        """This splitter, reading each of these `loosely` named columns in the format that its feature has."""
+        return self
+
     @property
     def splits_frames_itself(self) -> bool:
         cls = type(self)
         return cls.split is not Splitter.split and cls.keys is Splitter.keys and cls.plan is Splitter.plan
 
 
-def keys_of(splitter: Splitter, rows: pa.Table, spellings: Mapping[str, Spelling]) -> pa.Array | None:
-    keys = splitter.keys(rows, spellings)
+def keys_of(
+    splitter: Splitter, rows: pa.Table, spellings: Mapping[str, Spelling], *, mixed: bool = False
+) -> pa.Array | None:
+    """Where values of several types have become text, as they may in any column if `mixed`, `7` may be a number."""
+    loose = {
+        each.name: replace(spellings[each.name], untyped=True) for each in rows.schema if mixed or is_mixture(each)
+    }
+    keys = splitter.keys(rows, {**spellings, **loose})
     return keys if keys is None or isinstance(keys, pa.Array | pa.ChunkedArray) else pa.array(keys)
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from feedline._summaries import order_statistics
 from feedline.errors import ConfigError
 from feedline.sources import BadValues, Spelling, as_times
+from feedline.sources._source import loosely
 from feedline.split._base import ShareOptions, Splitter, feature_type, register_splitter
 from feedline.split._blocks import Block, Blocks, Rule
 from feedline.split._shares import part_sizes
@@ -52,6 +53,10 @@ class DatetimeSplitter(Splitter):
         ties = np.array(blocks.map(partial(_count_ties, instants)), np.int64)
         ties_before = np.array([rank - below for rank, (_, below) in zip(ranks, found, strict=True)], np.int64)
         return [partial(_deal, instants, left) for left in ties_before - (np.cumsum(ties, axis=0) - ties)]
+
+    def _with_date_formats(self, formats: Mapping[str, str]) -> Splitter:
+        known = self.options.datetime_format or formats.get(loosely(self.options.column))
+        return type(self)(**self.options.model_dump() | {"datetime_format": known})
 
     def _fill(self, spelling: Spelling) -> int:
         value = self.options.fill_value

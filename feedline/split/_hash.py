@@ -17,6 +17,8 @@ from feedline.sources._values import contiguous, per_distinct
 from feedline.split._base import ShareOptions, Splitter, register_splitter
 
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0)?")
+_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
+_FLAGS = {"True": True, "False": False}
 _MISSING = float("nan")
 
 
@@ -55,11 +57,15 @@ def key_hash(key: Any) -> int:
 
 
 def _plain(value: Any, untyped: bool) -> Any:
-    """A whole number is the same key in a CSV file, in an integer column, and in floats beside a blank."""
+    """A number or a flag is the same key in a CSV file and in a typed column, and so are 7 and 7.0."""
     if value is None or value == "":
         return _MISSING
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    if untyped and isinstance(value, str) and (whole := _WHOLE_NUMBER.fullmatch(value)):
+    if not (untyped and isinstance(value, str)):
+        return value
+    if whole := _WHOLE_NUMBER.fullmatch(value):
         return int(whole[1])
-    return value
+    if _FRACTION.fullmatch(value) and repr(float(value)) == value:
+        return float(value)
+    return _FLAGS.get(value, value)

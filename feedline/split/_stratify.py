@@ -30,7 +30,8 @@ class StratifySplitter(Splitter):
         kind = feature_type(config, self.options.column)
         if kind not in (None, "binary", "category"):
             raise ConfigError(
-                f"A stratified split needs a binary or category column, but {self.options.column!r} is a {kind}."
+                f"A stratified split needs a binary or category column, but {self.options.column!r} is a {kind}. "
+                "If its values are classes, give it the type `category`."
             )
 
     def keys(self, rows: pa.Table, spellings: Mapping[str, Spelling]) -> pa.Array:

@@ -43,7 +43,8 @@ def describe(data: str, prepared: PreparedData, backend: Backend) -> Figures:
     config, engine = prepared.config, backend.df_engine
     source = open_source(data, engine, config.source, backend._storage_options)
     # An option that changes nothing is not worth a line.
-    plain = SourceOptions().model_dump() | {"skip_rows": 0, "totals_row": False, "escape": "", "skip_spaces": False}
+    plain = SourceOptions().model_dump() | {"skip_rows": 0, "escape": ""}
+    plain |= dict.fromkeys(("totals_row", "units_row", "skip_spaces"), False)
     if source.untyped:
         plain["encoding"] = None
     reading = Reading(

@@ -1,5 +1,6 @@
 """Binary values: any two labels, or any number of spellings of true and false."""
 
+import math
 from collections.abc import Iterable
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from feedline.errors import ConfigError, DataError
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, Metadata, TensorSpec, register_feature
 from feedline.preprocessing.features._labels import look_up, parse_labels, without_zero_fraction
 from feedline.sources import BadValues, Spelling
+from feedline.sources._values import MARKERS
 
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "off", "0"), False
@@ -119,7 +121,8 @@ class BinaryFeature(Feature):
         elif all(map(is_truth, labels)):
             return {label: _TRUTHS[_plain(label)] for label in labels}
         elif named is None:
-            positive = plain[-1]  # as in scikit-learn, the label that sorts last
+            # As in scikit-learn, the label that sorts last; but never one that spells false.
+            positive = next((label for label in reversed(plain) if _TRUTHS.get(label, True)), plain[-1])
         elif len(plain) == 1:
             positive = _plain(str(named))
         else:
@@ -153,10 +156,12 @@ class BinaryFeature(Feature):
 
 
 def _in_order(label: str) -> tuple[float, str]:
+    if label in MARKERS:  # A flag is often `1` or `x` where it is set, and `NA` elsewhere.
+        return -math.inf, label
     try:
         return float(label), label
     except ValueError:
-        return float("inf"), label
+        return math.inf, label
 
 
 def _opposite(label: str | None, truth: bool) -> str:

@@ -22,7 +22,7 @@ from feedline.sources import Spelling, as_text
 
 _MOST_NAMED_LABELS = 100
 """More labels than this are likely codes, in which case matters."""
-_WHOLE_NUMBER = r"^(-?(?:0|[1-9]\d*))(?:\.0+)?$"
+_NUMBER = r"^(-?(?:0|[1-9]\d*))(?:\.0+|(\.\d*[1-9])0*)?$"
 
 
 class CategoryOptions(FeatureOptions):
@@ -84,8 +84,8 @@ class CategoryFeature(Feature):
         return look_up(values, self._codes, self._fill)
 
     def encode_value(self, value: Any, spelling: Spelling) -> np.ndarray | np.generic:
-        if not (self.options.hash_buckets or self.options.lowercase or self._of_whole_numbers):
-            if value is None or value == "" or value != value:
+        if not (self.options.hash_buckets or self.options.lowercase or self._of_numbers):
+            if value is None or (isinstance(value, str | float) and (value == "" or value != value)):
                 return np.int64(self._fill)
             if type(value) is int or (type(value) is str and value.isascii() and value == value.strip()):
                 return np.int64(self._index.get(str(value), 0))
@@ -96,7 +96,7 @@ class CategoryFeature(Feature):
 
     @property
     def statistics(self) -> Metadata:
-        if not self._of_whole_numbers:
+        if not self._of_numbers:
             return self.metadata
         return self.metadata | {"idx2str": [UNKNOWN, *self._keys.to_pylist()]}
 
@@ -121,19 +121,19 @@ class CategoryFeature(Feature):
         return {label: index for index, label in enumerate(self.metadata["idx2str"])}
 
     @cached_property
-    def _of_whole_numbers(self) -> bool:
-        """Whether every category is a different whole number, so that `7` and `7.0` can only mean the same one."""
+    def _of_numbers(self) -> bool:
+        """Whether every category is a different number, so that `7` and `7.0` can only mean the same one."""
         if self.options.hash_buckets:
             return False
-        if not all(re.fullmatch(_WHOLE_NUMBER, label) for label in self.metadata["idx2str"][1:2]):
+        if not all(re.fullmatch(_NUMBER, label) for label in self.metadata["idx2str"][1:2]):
             return False
         labels = self._vocabulary[1:]
-        whole = pc.all(pc.match_substring_regex(labels, _WHOLE_NUMBER)).as_py()
-        return bool(whole) and len(_as_integers(labels).unique()) == len(labels)
+        numeric = pc.all(pc.match_substring_regex(labels, _NUMBER)).as_py()
+        return bool(numeric) and len(_unpadded(labels).unique()) == len(labels)
 
     @cached_property
     def _keys(self) -> pa.Array:
-        return _as_integers(self._vocabulary[1:]) if self._of_whole_numbers else self._vocabulary[1:]
+        return _unpadded(self._vocabulary[1:]) if self._of_numbers else self._vocabulary[1:]
 
     @cached_property
     def _constant(self) -> str | None:
@@ -154,9 +154,9 @@ class CategoryFeature(Feature):
 
     def _codes(self, labels: pa.Array) -> np.ndarray:
         if self.options.hash_buckets:
-            codes = hash_text(_as_integers(labels)) % np.uint64(self.options.hash_buckets)
+            codes = hash_text(_unpadded(labels)) % np.uint64(self.options.hash_buckets)
         else:
-            labels = _as_integers(labels) if self._of_whole_numbers else labels
+            labels = _unpadded(labels) if self._of_numbers else labels
             codes = filled(pc.index_in(labels, value_set=self._keys), -1)
         return (codes + 1).astype(self.stored_spec.dtype)
 
@@ -169,7 +169,7 @@ def _look_alikes(labels: list[str]) -> list[str]:
     return next((group for key, group in groups.items() if len(group) > 1 and len(key) > 1), [])
 
 
-def _as_integers(labels: pa.Array) -> pa.Array:
-    if not pc.any(pc.ends_with(labels, ".0")).as_py():
+def _unpadded(labels: pa.Array) -> pa.Array:
+    if not pc.any(pc.match_substring(labels, ".")).as_py():
         return labels
-    return pc.replace_substring_regex(labels, _WHOLE_NUMBER, r"\1")
+    return pc.replace_substring_regex(labels, _NUMBER, r"\1\2")

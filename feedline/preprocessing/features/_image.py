@@ -83,6 +83,9 @@ class ImageFeature(MediaFeature):
             image = operations.exif_transpose(image)
             if image.mode.startswith("I"):  # Pillow would clip 16-bit levels, not scale them
                 image = pillow.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+            if image.mode == "F":  # and would take levels from 0 to 1 for black
+                levels = np.nan_to_num(np.asarray(image))
+                image = pillow.fromarray(levels * 255) if levels.max() <= 1 else image
             if image.mode == "P":
                 image = image.convert("RGBA")
             image = image.convert(_MODES[channels])

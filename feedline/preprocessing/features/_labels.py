@@ -17,6 +17,8 @@ _ZERO_FRACTION = re.compile(r"(?<=\d)\.0+$")
 def parse_labels(column: pa.Array) -> pa.DictionaryArray:
     """Labels as they are spelled, less what no reader can see: outer spaces, and how an accent was typed."""
     text = as_text(column)
+    if pa.types.is_decimal(column.type):  # A frame's decimals take the scale of the others in their partition.
+        text = pc.replace_substring_regex(text, r"\.0+$|(\.\d*[1-9])0+$", r"\1")
     labels = text if pa.types.is_dictionary(text.type) else text.dictionary_encode()
     words = pc.utf8_trim_whitespace(labels.dictionary)
     if pc.all(pc.string_is_ascii(words)).as_py() is False:

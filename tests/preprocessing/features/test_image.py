@@ -56,6 +56,12 @@ def test_sixteen_bit_levels_are_scaled():
     np.testing.assert_allclose(tensors(fitted("image", values), values).ravel(), [0, 128 / 255, 1])
 
 
+def test_float_levels_up_to_one_are_scaled():
+    Image.fromarray(np.array([[0, 0.2, 1]], np.float32)).save(file := io.BytesIO(), "TIFF")
+    values = [file.getvalue()]
+    np.testing.assert_allclose(tensors(fitted("image", values), values).ravel(), [0, 0.2, 1], atol=1 / 255)
+
+
 def test_a_photo_is_turned_upright():
     exif = Image.Exif()
     exif[0x0112] = 6
