@@ -122,3 +122,22 @@ def test_the_drivers_memory_is_not_shared_even_on_one_node(ray_session, tmp_path
     _ray.check_shared(Location.of(tmp_path))
     with pytest.raises(StorageError, match=r"cannot see memory://.*Use shared storage"):
         _ray.check_shared(Location.of("memory://cache"))
+
+
+def test_frames_end_with_their_cluster_and_the_next_one_works(tmp_path):
+    run_script(
+        tmp_path,
+        """
+        import pandas as pd, pytest, ray
+        from feedline import FeedlineError, RayBackend
+
+        for _ in range(2):
+            with RayBackend("modin") as modin, RayBackend("dask") as dask:
+                frames = [each.df_engine.from_pandas(pd.DataFrame({"x": [1, 2, 3]})) for each in (modin, dask)]
+                held = dask.df_engine.persist(frames[1])
+                assert frames[0]["x"].sum() == 6
+            with pytest.raises(FeedlineError, match="has been shut down"):
+                held.compute()
+            assert not ray.is_initialized()
+        """,
+    )

@@ -145,15 +145,16 @@ class DataFrameEngine(TaskRunner):
             raise ConfigError(f"`probabilities` must be at least 0 and add up to 1, but are {list(probabilities)}.")
         handles, edges = self.measured_partitions(df)
         cuts = [0, *(round(share * edges[-1]) for share in itertools.accumulate(probabilities[:-1])), edges[-1]]
-        parts = []
-        for start, stop in itertools.pairwise(cuts):
-            slices = [
-                self.submit(partial(_slice, max(start - first, 0), stop - first), handle)
-                for handle, (first, last) in zip(handles, itertools.pairwise(edges), strict=True)
-                if max(start, first) < min(stop, last)
-            ]
-            parts.append(self.from_partitions(slices or [self.submit(partial(_slice, 0, 0), handles[0])]))
-        return parts
+        return [self.from_partitions(self._slices(handles, edges, *span)) for span in itertools.pairwise(cuts)]
+
+    def _slices(self, handles: list[Handle], edges: list[int], start: int, stop: int) -> list[Handle]:
+        """Of `measured_partitions`, the rows from `start` to `stop`; one empty slice if there are none."""
+        slices = [
+            self.submit(partial(_slice, max(start - first, 0), stop - first), handle)
+            for handle, (first, last) in zip(handles, itertools.pairwise(edges), strict=True)
+            if max(start, first) < min(stop, last)
+        ]
+        return slices or [self.submit(partial(_slice, 0, 0), handles[0])]
 
     def to_parquet(self, df: Frame, path: str, index: bool = False) -> None:
         """One file from an unpartitioned engine, and otherwise a folder with a file for each partition."""

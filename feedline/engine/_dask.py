@@ -2,21 +2,26 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from feedline import _ray
 from feedline._extras import require
-from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
+from feedline.engine._base import DataFrameEngine, Frame, identity, is_pandas, register_engine
 from feedline.engine._schedulers import Cluster, OnRay, Scheduler, Threads, delayed, fetch
 from feedline.engine._shared import Shared
 from feedline.engine._tasks import Handle, OnDone, T
 
 # Otherwise Dask turns every column of objects, lists and bytes included, into text.
 _OBJECTS_STAY = {"dataframe.convert-string": False}
+
+_started: dict["DaskEngine", contextlib.ExitStack] = {}
+"""In order, each with what undoes its changes to Dask's settings."""
 
 
 @register_engine("dask")
@@ -34,7 +39,6 @@ class DaskEngine(DataFrameEngine):
     ) -> None:
         super().__init__(parallelism)
         self._persist = persist
-        self._started: contextlib.ExitStack | None = None
         self.run_on(address=address, use_ray=_use_ray if use_ray is None else use_ray)
 
     def run_on(self, *, address: Any = None, use_ray: bool = False) -> None:
@@ -50,15 +54,18 @@ class DaskEngine(DataFrameEngine):
 
     def start(self) -> None:
         """Make this engine Dask's default until `stop`, so that the user's own `compute()` runs on it too."""
-        if self._started is None:
-            with contextlib.ExitStack() as stack:
-                stack.enter_context(self._as_default())
-                self._started = stack.pop_all()
+        if self not in _started:
+            _started[self] = _is_default_until_closed(self)
 
     def stop(self) -> None:
-        if self._started is not None:
-            self._started.close()
-            self._started = None
+        # Dask's settings can be put back only in reverse order, whichever engine stops first.
+        later = []
+        while self in _started:
+            engine, settings = _started.popitem()
+            settings.close()
+            later.append(engine)
+        for engine in reversed(later[:-1]):
+            engine.start()
         self._scheduler.close()
         self._ray_tasks.close()
 
@@ -104,6 +111,10 @@ class DaskEngine(DataFrameEngine):
     def from_partitions(self, handles: Sequence[Handle], divisions: Any = None) -> Frame:
         handles = self.keep(handles)
         outlines = self.gather([self.submit(_outline, handle) for handle in handles])
+        if divisions:  # The tasks may have changed the index.
+            checks = zip(itertools.pairwise(divisions), handles, strict=True)
+            holding = self.gather([self.submit(partial(_lies_within, *bounds), handle) for bounds, handle in checks])
+            divisions = divisions if all(holding) else None
         # A function that gets no rows often cannot give the right columns, so empty partitions follow the others.
         meta = next((empty for rows, empty in outlines if rows), outlines[0][1])
         handles = [h if rows else self.submit(meta.copy) for h, (rows, _) in zip(handles, outlines, strict=True)]
@@ -136,6 +147,30 @@ class DaskEngine(DataFrameEngine):
         with self._as_default():
             return series.map_partitions(map_fn, meta=meta)
 
+    def df_like(self, df: Frame, proc_cols: Mapping[Any, Frame]) -> Frame:
+        # Unless it knows the divisions, Dask aligns columns by a shuffle, which loses the rows' order.
+        handles, edges = self.measured_partitions(df)
+        indexes = self.keep([self.submit(operator.attrgetter("index"), handle) for handle in handles])
+        columns = [self._cut_like(column, indexes, edges) for column in proc_cols.values()]
+        frames = [self.submit(partial(_frame_of, list(proc_cols)), *row) for row in zip(indexes, *columns, strict=True)]
+        known = getattr(df, "known_divisions", False) and len(df.divisions) == len(edges)
+        return self.from_partitions(frames, df.divisions if known else None)
+
+    def _cut_like(self, column: Any, indexes: list[Handle], edges: list[int]) -> list[Handle]:
+        """A column's values for each of these indexes: by position if that gives the same labels, else by label."""
+        if np.isscalar(column) or column is None:
+            return [self.submit(partial(identity, column))] * len(indexes)
+        if isinstance(column, list | np.ndarray):
+            return [self.submit(partial(identity, column[start:stop])) for start, stop in itertools.pairwise(edges)]
+        handles, own = self.measured_partitions(column)
+        if own[-1] == edges[-1]:
+            spans = itertools.pairwise(edges)
+            pieces = self.keep([self.submit(_joined, *self._slices(handles, own, *span)) for span in spans])
+            if all(self.gather([self.submit(_has_index, *pair) for pair in zip(pieces, indexes, strict=True)])):
+                return pieces
+        (whole,) = self.keep([self.submit(_joined, *handles)])
+        return [self.submit(pd.Series.reindex, whole, index) for index in indexes]
+
     def _from_partitions_like(self, df: Frame, task: Callable[[Handle], Handle]) -> Frame:
         with self._as_default():
             df = df.optimize()  # this may join partitions, so the divisions are read after it
@@ -154,6 +189,34 @@ class DaskEngine(DataFrameEngine):
     def _as_default(self) -> Iterator[None]:
         with require("dask", "dask").config.set(_OBJECTS_STAY), self._scheduler.as_default():
             yield
+
+
+def _is_default_until_closed(engine: DaskEngine) -> contextlib.ExitStack:
+    stack = contextlib.ExitStack()
+    stack.enter_context(engine._as_default())
+    return stack
+
+
+def _lies_within(low: Any, high: Any, partition: Any) -> bool:
+    try:
+        return not len(partition) or bool(low <= partition.index.min() and partition.index.max() <= high)
+    except TypeError:
+        return False
+
+
+def _joined(*pieces: pd.Series) -> pd.Series:
+    return pd.concat(pieces)
+
+
+def _has_index(piece: pd.Series, index: pd.Index) -> bool:
+    return piece.index.equals(index)
+
+
+def _frame_of(names: list[Any], index: pd.Index, *columns: Any) -> pd.DataFrame:
+    frame = pd.DataFrame(index=index)
+    for name, column in zip(names, columns, strict=True):
+        frame[name] = column
+    return frame
 
 
 def _outline(partition: Any) -> tuple[int, Any]:

@@ -1,7 +1,8 @@
 """Modin on Ray: a frame's row partitions are Ray objects, and the pipeline's tasks run beside them."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
+from types import FunctionType, MethodType
 from typing import Any
 
 import pandas as pd
@@ -20,6 +21,7 @@ class ModinEngine(DataFrameEngine):
         require("modin", "modin")
         # Connected first, or Modin starts a Ray of its own that listens on every interface.
         self._ray_tasks.connect()
+        _send_functions_by_value()
         require("modin.config", "modin").Engine.put("Ray")
 
     def stop(self) -> None:
@@ -96,6 +98,20 @@ class ModinEngine(DataFrameEngine):
 
     def _from_ray_objects(self, objects: Sequence[Any]) -> list[Handle]:
         return list(objects)
+
+
+@cache
+def _send_functions_by_value() -> None:
+    """Modin would put its own functions in Ray's object store, and go on using them after that cluster has ended."""
+    wrapper = require("modin.core.execution.ray.common", "modin").RayWrapper
+    put = wrapper.put
+
+    def put_unless_small(data: Any, **options: Any) -> Any:
+        function = data.__func__ if isinstance(data, MethodType) and isinstance(data.__self__, type) else data
+        small = isinstance(function, FunctionType) and not (function.__closure__ and "<locals>" in data.__qualname__)
+        return data if small else put(data, **options)
+
+    wrapper.put = staticmethod(put_unless_small)
 
 
 def _outline(partition: Any) -> tuple[pd.Index, Any]:

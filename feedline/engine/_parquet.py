@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from feedline._storage import Location
 from feedline.engine._tasks import Handle, TaskRunner
 from feedline.errors import SourceNotFoundError
+from feedline.sources._listing import natural_key
 
 
 def write_parquet(
@@ -38,8 +39,10 @@ def read_parquet(engine: TaskRunner, url: str, storage_options: Mapping[str, Any
     source = Location.of(url, storage_options)
     if not source.exists():
         raise SourceNotFoundError(f"There is no file or folder {source}.")
-    names = sorted(name for name in source.listing() if name.endswith(".parquet"))
+    names = sorted((name for name in source.listing() if name.endswith(".parquet")), key=natural_key)
     files = [source / name for name in names] if source.fs.isdir(source.path) else [source]
+    if not files:
+        raise SourceNotFoundError(f"There is no Parquet file in {source}.")
     return [engine.submit(partial(_read, file)) for file in files]
 
 

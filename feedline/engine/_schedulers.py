@@ -194,7 +194,11 @@ def _data(reference: Any) -> Handle:
 def fetch(value: Any) -> Any:
     """A Ray object's value. With this in its graph, a frame also computes on a scheduler that knows no Ray."""
     ray = require("ray", "ray")
-    return ray.get(value) if isinstance(value, ray.ObjectRef) else value
+    if not isinstance(value, ray.ObjectRef):
+        return value
+    if not ray.is_initialized():  # Asked for a value, Ray would start a new cluster, open to the network.
+        raise ClusterError("This frame's rows were in a Ray that has been shut down. Compute it before `shutdown`.")
+    return ray.get(value)
 
 
 def _import_dask_on_ray() -> Any:

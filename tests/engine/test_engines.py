@@ -111,3 +111,40 @@ def test_get_engine():
     ]:
         with pytest.raises(ConfigError, match=message):
             get_engine(wrong)
+
+
+@pytest.mark.parametrize("index", [[5, 3, 4, 9, 0, 1, 6, 8, 7, 2], [0, 1, 2, 3, 4] * 2], ids=["unsorted", "repeated"])
+def test_df_like_keeps_the_rows_in_order(engine, index):
+    frame = engine.from_pandas(FRAME.set_axis(index))
+    like = engine.compute(engine.df_like(frame, {"a": engine.map_objects(frame["x"], str), "b": frame["x"]}))
+    assert like.to_dict("list") == {"a": list("0123456789"), "b": list(range(10))}
+    assert like.index.tolist() == index
+
+
+def test_a_map_may_change_the_index(engine):
+    moved = engine.map_partitions(engine.from_pandas(FRAME), lambda part: part.set_axis(part.index + 100))
+    assert engine.compute(moved.loc[102:103])["x"].tolist() == [2, 3]
+
+
+def test_parts_are_read_in_natural_order(engine, tmp_path):
+    with pytest.raises(errors.SourceNotFoundError, match="no Parquet file"):
+        engine.read_predictions(str(tmp_path))
+    for index in (1, 2, 10):
+        pd.DataFrame({"x": [index]}).to_parquet(tmp_path / f"part.{index}.parquet")
+    assert engine.compute(engine.read_predictions(str(tmp_path)))["x"].tolist() == [1, 2, 10]
+
+
+@pytest.mark.distributed
+def test_engines_may_stop_in_any_order():
+    import dask
+
+    def settings():
+        return [dask.config.get(key, None) for key in ("scheduler", "dataframe.convert-string")]
+
+    before, first, second = settings(), DaskEngine(use_ray=False), DaskEngine(use_ray=False)
+    first.start()
+    second.start()
+    first.stop()
+    assert settings() == ["threads", False]
+    second.stop()
+    assert settings() == before
