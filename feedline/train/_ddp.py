@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import socket
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 _serving: list[Any] = []
 """Keeps rank 0's rendezvous server alive."""
+_meet: list[Callable[[], None]] = []
 
 
 @dataclass
@@ -116,10 +119,23 @@ def _join(meeting_point: str | tuple[str, int], config: TorchConfig) -> None:
         os.environ.update(MASTER_ADDR=meeting_point[0], MASTER_PORT=str(meeting_point[1]))
         store = torch.distributed.TCPStore(*meeting_point, timeout=timeout)
     backend = config.backend or ("gloo" if context.gpu is None else "nccl")
-    torch.distributed.init_process_group(
-        backend, store=store, rank=context.rank, world_size=context.world_size, timeout=timeout
-    )
+    meetings = itertools.count()
+
+    def meet() -> None:
+        afresh = torch.distributed.PrefixStore(str(next(meetings)), store)
+        torch.distributed.init_process_group(
+            backend, store=afresh, rank=context.rank, world_size=context.world_size, timeout=timeout
+        )
+
+    meet()
+    _meet[:] = [meet]
     context.join = TorchCollectives
+
+
+def rejoin_if_left() -> None:
+    """Scripts written for torchrun end in `destroy_process_group`."""
+    if _meet and not sys.modules["torch.distributed"].is_initialized():
+        _meet[0]()
 
 
 def _leave() -> None:

@@ -50,6 +50,8 @@ class _Encoder:
     def encode(self, value: Any, path: str) -> Any:
         torch = sys.modules.get("torch")
         kind = type(value).__name__
+        if isinstance(value, np.ma.MaskedArray) or (self._allow_pickle and _is_subclass_of_plain(value)):
+            return self._pickled(value, path)
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject and not value.dtype.fields:
             return {"type": "array" if isinstance(value, np.ndarray) else "scalar", **self._array(value, path)}
         if value is None or isinstance(value, bool | int | float | str):
@@ -70,12 +72,16 @@ class _Encoder:
             return {"type": "bytes", **self._array(np.frombuffer(value, np.uint8), path)}
         if type(value).__module__.startswith(("tensorflow", "keras")) and hasattr(value, "numpy"):
             return self.encode(value.numpy(), path)
+        return self._pickled(value, path)
+
+    def _pickled(self, value: Any, path: str) -> dict[str, Any]:
         if self._allow_pickle:
             pickler = getattr(sys.modules.get("ray"), "cloudpickle", pickle)
             return {"type": "pickle", **self._array(np.frombuffer(pickler.dumps(value), np.uint8), path)}
         raise ConfigError(
-            f"A checkpoint holds tensors, arrays and plain values, but {path.lstrip('/')!r} is a {kind}. "
-            "Save its state_dict() instead or, in a training function's checkpoints, pass allow_pickle=True."
+            f"A checkpoint holds tensors, arrays and plain values, but {path.lstrip('/')!r} is a "
+            f"{type(value).__name__}. Save its state_dict() instead or, in a training function's checkpoints, pass "
+            "allow_pickle=True."
         )
 
     def _tensor(self, torch: Any, tensor: Any, path: str) -> dict[str, Any]:
@@ -96,6 +102,12 @@ class _Encoder:
             return {"name": name}
         self.arrays[name] = np.frombuffer(array.tobytes(), np.uint8)
         return {"name": name, "dtype": array.dtype.str, "shape": array.shape}
+
+
+def _is_subclass_of_plain(value: Any) -> bool:
+    """Such as a `defaultdict`, a named tuple or an `IntEnum`, which without a pickle come back as their base."""
+    plain = (int, float, str, list, *_SEQUENCES.values(), *_MAPPINGS.values())
+    return isinstance(value, plain) and type(value) not in (bool, np.float64, np.str_, *plain)
 
 
 class _Decoder:

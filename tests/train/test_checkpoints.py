@@ -134,3 +134,12 @@ def test_a_newer_format_is_refused(store):
     manifest.write_bytes(json.dumps(manifest.read_json() | {"version": 99}).encode())
     with pytest.raises(CacheError, match=r"version 99.*Upgrade"):
         Checkpoint.read(store.location(10))
+
+
+def test_subclasses_keep_their_type_where_pickles_are_allowed():
+    history, masked = collections.defaultdict(list, loss=[1]), np.ma.array([1, 99], mask=[0, 1])
+    assert type(round_trip(history)) is dict
+    assert round_trip(history, allow_pickle=True)["other"] == []
+    assert round_trip(masked, allow_pickle=True).tolist() == [1, None]
+    with pytest.raises(ConfigError, match="is a MaskedArray"):
+        round_trip({"values": masked})

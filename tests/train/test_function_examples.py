@@ -47,6 +47,8 @@ def test_tensorflow_reads_shards_and_stays_on_loopback(tmp_path):
         pairs = shard.to_tf(output_signature=(spec((None, 2)), spec((None,), tf.int32)), label_column="y", batch_size=2)
         dealt = strategy.distribute_datasets_from_function(lambda _: train.tensorflow.prepare_dataset_shard(pairs))
         sums = [int(strategy.reduce("sum", label, axis=0)) for _, label in dealt]
+        (_, label), *_ = shard.to_tf(output_signature=(spec(None), spec(None)), label_column="y", batch_size=2)
+        assert label.shape.rank == 1
         named = shard.to_tf(
             output_signature={"z": spec((None,)), "k": spec((None, 1))},
             feature_columns={"z": ["a"], "k": ["b"]},

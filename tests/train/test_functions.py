@@ -257,3 +257,33 @@ def test_unequal_steps_are_an_error(trainer):
 
     with pytest.raises(TrainingError, match="rank 1 is waiting for rank 0"):
         trainer.run(train_func)
+
+
+def test_a_checkpoint_saved_again_is_newer_than_the_one_it_was_loaded_from(trainer):
+    def train_func():
+        state = train.load_checkpoint()
+        for _ in range(3):
+            state["epoch"] += 1
+            train.save_checkpoint(**state)
+
+    strategy = train.CheckpointStrategy(num_to_keep=1)
+    trainer.run(train_func, checkpoint={"epoch": 0, "_timestamp": 1.0}, checkpoint_strategy=strategy)
+    assert trainer.best_checkpoint["epoch"] == 3
+
+
+def test_a_worker_may_go_on_alone_after_receiving_and_all_may_leave_the_group(trainer):
+    def train_func():
+        if train.world_rank():
+            torch.distributed.send(torch.ones(1), 0)
+        else:
+            torch.distributed.recv(torch.zeros(1), 1)
+        torch.distributed.monitored_barrier()
+        time.sleep(0 if train.world_rank() else 3)
+        torch.distributed.destroy_process_group()
+
+    def total():
+        torch.distributed.all_reduce(value := torch.ones(1))
+        return value.item()
+
+    trainer.run(train_func)
+    assert trainer.run(total) == [2, 2]

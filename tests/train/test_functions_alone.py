@@ -75,7 +75,14 @@ def test_batches_are_moved_to_the_device(ahead):
 
 @pytest.mark.parametrize(
     ("calls", "expected"),
-    [("rrr", "0 1 2"), ("rsrs", "0:1 2:3"), ("srsr", "1:0 3:2"), ("rsrrs", "0:1 2 3:4"), ("rrs", "0 1 1:2")],
+    [
+        ("rrr", "0 1 2"),
+        ("rsrs", "0:1 2:3"),
+        ("srsr", "1:0 3:2"),
+        ("rsrrs", "0:1 2 3:4"),
+        ("rrs", "0 1 1:2"),
+        ("srrsr", "1:0 2 4:3"),
+    ],
 )
 def test_tune_gets_each_report_with_its_own_checkpoint(calls, expected):
     events = [[{"at": at}] if call == "r" else Checkpoint(b"", {"at": at}) for at, call in enumerate(calls)]

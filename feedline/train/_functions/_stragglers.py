@@ -11,6 +11,7 @@ from feedline.train._context import current
 from feedline.train._failures import Raised
 
 _CHECK_SECONDS = 1.0
+_WAITING_MODULES = ("torch.distributed", "torch.autograd", "torch.nn.parallel")
 _runs = 0
 
 
@@ -25,7 +26,7 @@ def refusing_lone_collectives() -> Iterator[None]:
         return
     group, key, done = distributed.group.WORLD, f"feedline/finished/{_runs}", threading.Event()
     store = group.get_group_store()
-    threading.Thread(target=_watch, args=(group, store, key, done), daemon=True).start()
+    threading.Thread(target=_watch, args=(group, store, key, done, threading.get_ident()), daemon=True).start()
     try:
         yield
     finally:
@@ -33,14 +34,26 @@ def refusing_lone_collectives() -> Iterator[None]:
     store.set(key, f"{current().rank} {group._get_sequence_number_for_group()}")
 
 
-def _watch(group: Any, store: Any, key: str, done: threading.Event) -> None:
-    context = current()
+def _may_be_in_collective(thread: int) -> bool:
+    if (frame := sys._current_frames().get(thread)) is None:
+        return False
+    return frame.f_globals.get("__name__", "").startswith(_WAITING_MODULES) and frame.f_code.co_name not in (
+        "send",
+        "recv",
+    )
+
+
+def _watch(group: Any, store: Any, key: str, done: threading.Event, thread: int) -> None:
+    context, stuck_at = current(), None
     with contextlib.suppress(RuntimeError):  # The store's host has died, which the driver sees for itself.
         while not done.wait(_CHECK_SECONDS):
             if not store.check([key]):
                 continue
             rank, joined = map(int, store.get(key).split())
-            if group._get_sequence_number_for_group() > joined and not done.is_set():
+            begun = group._get_sequence_number_for_group()
+            # Sending and receiving count too, unevenly, so being ahead is not yet being stuck.
+            before, stuck_at = stuck_at, begun if begun > joined and _may_be_in_collective(thread) else None
+            if stuck_at is not None and stuck_at == before and not done.is_set():
                 error = TrainingError(
                     f"The worker of rank {context.rank} is waiting for rank {rank}, whose training function has "
                     "returned. Every worker must take the same number of steps, and call report equally often."

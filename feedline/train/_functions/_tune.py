@@ -66,16 +66,16 @@ def _run_trial(executor: Executor, job: Job) -> None:
 def paired(events: Iterable[Round | Checkpoint]) -> Iterator[tuple[dict[str, Any], Checkpoint | None]]:
     """Rank 0's reports, each with the checkpoint saved just before or after it. Tune takes them only together."""
     metrics: dict[str, Any] = {}
-    checkpoint, waiting, saves = None, False, False
+    checkpoint, waiting, saves, saves_first = None, False, False, False
     for index, event in enumerate(events):
         if isinstance(event, Checkpoint):
-            checkpoint, saves = event, True
+            checkpoint, saves, saves_first = event, True, saves_first or not index
         else:
             if waiting:
                 yield metrics, None
             metrics, waiting = event[0], True
-        # A report waits for a checkpoint to follow, unless the function has shown that it saves none.
-        if waiting and (checkpoint or (index and not saves)):
+        # A report waits for a checkpoint to follow, unless the function has shown that it saves none, or first.
+        if waiting and (checkpoint or saves_first or (index and not saves)):
             yield metrics, checkpoint
             checkpoint, waiting = None, False
     if waiting or checkpoint:

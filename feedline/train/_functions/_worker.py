@@ -15,6 +15,7 @@ from feedline.errors import TrainingError
 from feedline.train._callback import stamp
 from feedline.train._checkpoints import Checkpoint
 from feedline.train._context import current
+from feedline.train._ddp import rejoin_if_left
 from feedline.train._functions._keeping import CheckpointStrategy
 from feedline.train._functions._stragglers import refusing_lone_collectives
 from feedline.train._nested import map_leaves
@@ -61,6 +62,7 @@ class Job:
     def __call__(self) -> Any:
         global _session
         _session = Session(self, self.checkpoint)
+        rejoin_if_left()
         try:
             with refusing_lone_collectives():
                 return _unwrapped(self.function())
@@ -124,7 +126,7 @@ def save_checkpoint(*, allow_pickle: bool = False, **state: Any) -> None:
     """Keep rank 0's `state`, for `load_checkpoint` after a restart and for the trainer."""
     if (job := _session.job) is None:
         return
-    state = {"_timestamp": time.time()} | {name: _unwrapped(value) for name, value in state.items()}
+    state = {name: _unwrapped(value) for name, value in state.items()} | {"_timestamp": time.time()}
     leads = current().rank == 0
     info = {"score": job.strategy.score(state)} if leads else {}
     _session.checkpoint = Checkpoint.of(state, info, allow_pickle=allow_pickle or job.allow_pickle)

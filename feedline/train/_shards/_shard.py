@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -124,7 +125,10 @@ class Shard:
             )
 
         def convert(run: pa.Table) -> list[np.ndarray]:
-            return [_fitted(matrix(run, names), spec) for names, spec in zip(groups, specs, strict=True)]
+            arrays = [matrix(run, names) for names in groups]
+            if label_column and arrays[-1].shape[1] == 1:  # A spec that leaves the shape open gets (rows,).
+                arrays[-1] = arrays[-1][:, 0]
+            return list(map(_fitted, arrays, specs))
 
         dataset = tf.data.Dataset.from_generator(
             lambda: (tf.nest.pack_sequence_as(signature, batch) for batch in self._batches(sizes, convert)),
@@ -232,7 +236,7 @@ def _fitted(values: np.ndarray, spec: Any) -> np.ndarray:
         values = values if shape is None else values.reshape(len(values), *shape)
     except ValueError:
         raise ConfigError(
-            f"output_signature has the shape {spec.shape} for {values.shape[1]} value(s) a row."
+            f"output_signature has the shape {spec.shape} for {math.prod(values.shape[1:])} value(s) a row."
         ) from None
     return values.astype(spec.dtype.as_numpy_dtype, copy=False)
 
