@@ -41,10 +41,14 @@ class Registry(Generic[T]):
     def create(self, name: str, arguments: Mapping[str, Any]) -> T:
         """An instance of the class called `name`, with a clear error for an argument that it does not take."""
         cls = self[name]
-        known = _keywords(cls)
-        if known is not None and (strangers := [key for key in arguments if key not in known]):
-            raise ConfigError(f"For the {self._what} {name!r}: {unknown('key', strangers[0], known)}")
+        check_keywords(cls, arguments, f"the {self._what} {name!r}")
         return cls(**arguments)
+
+
+def check_keywords(cls: type, arguments: Mapping[str, Any], what: str) -> None:
+    known = _keywords(cls)
+    if known is not None and (strangers := [key for key in arguments if key not in known]):
+        raise ConfigError(f"For {what}: {unknown('key', strangers[0], known)}")
 
 
 def _keywords(cls: type) -> list[str] | None:

@@ -20,8 +20,6 @@ from feedline._extras import missing_extra
 from feedline.errors import ConfigError, FeedlineError, StorageError
 
 _EXTRA_FOR_PROTOCOL = {"s3": ("s3fs", "s3"), "http": ("aiohttp", "http"), "https": ("aiohttp", "http")}
-_PART_NAME = re.compile(r"part-.*|\.part-.*\.crc|\.?_SUCCESS(\.crc)?|_(common_)?metadata|\.DS_Store")
-"""What a folder of parts holds, from us or from Spark, Dask or a file browser."""
 _COMPLETE = "_SUCCESS"
 _VERSION_KEYS = ("ETag", "etag", "VersionId", "version_id", "generation", "md5Hash", "Content-MD5")
 
@@ -46,7 +44,8 @@ class Location:
     def of(cls, url: str | os.PathLike[str] | Location, storage_options: Mapping[str, Any] | None = None) -> Location:
         if isinstance(url, Location):
             return url
-        url = os.fspath(url)
+        if not (url := os.fspath(url)):
+            raise ConfigError("A path is empty. For the current folder, give '.'.")
         protocol = fsspec.utils.get_protocol(url)
         # One set of options serves a whole job, whose local paths have no use for them.
         options = {} if protocol == "file" else dict(storage_options or {})
@@ -90,9 +89,14 @@ class Location:
         """Turn a file system's failure into one that names this location. A missing file stays as it is."""
         try:
             yield
-        except (FeedlineError, FileNotFoundError):
+        except FeedlineError:
             raise
         except Exception as error:
+            if isinstance(error, FileNotFoundError) and (action != "write" or self._has_folders):
+                raise
+            # A store's client is made at the first request.
+            if isinstance(error, TypeError) and not self._has_folders and "unexpected keyword" in str(error):
+                raise ConfigError(f"Cannot {action} {self} with these storage_options: {error}") from None
             if isinstance(error, OSError) or type(error).__module__.startswith(("botocore", "aiohttp")):
                 raise StorageError(f"Cannot {action} {self}: {redact(str(error))}") from None
             raise
@@ -158,7 +162,9 @@ class Location:
         present = self.listing()
         if any(details["name"] == self.path for details in present.values()):
             raise StorageError(f"Cannot write a folder of parts at {self}: there is a file of that name.")
-        if others := [name for name in present if not _PART_NAME.fullmatch(name)]:
+        # Another tool's parts may be the only copy of a table.
+        ours = re.compile(rf"part-\d{{5,}}{re.escape(suffix)}|{_COMPLETE}|\.DS_Store")
+        if others := [name for name in present if not ours.fullmatch(name)]:
             raise StorageError(f"Cannot write parts into {self}: it holds other files, such as {others[0]!r}.")
         draft = self._draft()
         parts = [draft / f"part-{index:0{max(5, len(str(count)))}}{suffix}" for index in range(count)]

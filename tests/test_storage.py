@@ -18,7 +18,7 @@ from fsspec.implementations.arrow import ArrowFSWrapper
 import feedline
 from feedline._storage import Location, redact
 from feedline.cache import Cache
-from feedline.errors import StorageError
+from feedline.errors import ConfigError, StorageError
 from tests.cache.tables import CONFIG, FORMATS, frame, prepare
 from tests.train.processes import wait_until
 
@@ -124,7 +124,9 @@ def test_parts_replace_the_old_ones_only_once_all_are_written(folder, name):
     assert list(folder.listing()) == [name]
 
 
-@pytest.mark.parametrize("theirs", ["out/notes.txt", "out/.env", "out/_config.yml", "out"])
+@pytest.mark.parametrize(
+    "theirs", ["out/notes.txt", "out/.env", "out/_config.yml", "out/part-0.csv", "out/part-00000-a.bin", "out"]
+)
 def test_parts_never_replace_other_files(folder, theirs):
     (folder / theirs).write_bytes(b"theirs")
     with pytest.raises(StorageError, match=r"other files|a file of that name"):
@@ -243,3 +245,10 @@ def test_the_main_job_runs_with_everything_on_s3(make_backend, s3, table_url, lo
     assert not [name for name in stored if "partial" in name or "scratch" in name]
     for text in (*stored.values(), caplog.text.encode(), repr([backend, data, data.train, predictor]).encode()):
         assert s3.storage_options["secret"].encode() not in text
+
+
+def test_a_missing_bucket_and_a_mistyped_option_are_named(s3):
+    with pytest.raises(StorageError, match="Cannot write s3://no-such-bucket/a"):
+        Location.of("s3://no-such-bucket/a", s3.storage_options).write_bytes(b"a")
+    with pytest.raises(ConfigError, match=r"with these storage_options.*'region'"):
+        Location.of(f"{s3.url}/a", s3.storage_options | {"region": "us-east-1"}).write_bytes(b"a")

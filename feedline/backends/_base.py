@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from feedline._extras import installed, require
-from feedline._registry import Registry
+from feedline._registry import Registry, check_keywords
 from feedline.backends import _frameworks, _maps
 from feedline.backends._preparing import prepare
 from feedline.cache import Cache
@@ -45,6 +45,10 @@ class Backend:
 
     default_processor: ClassVar[str] = "pandas"
     supports_lazy_load: ClassVar[bool] = True
+
+    def __new__(cls, *_: Any, **arguments: Any) -> Self:
+        check_keywords(cls, arguments, cls.__name__)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -174,6 +178,7 @@ class Backend:
 
     def create_predictor(self, model: Any, preprocessor: Preprocessor, **options: Any) -> Predictor:
         """A predictor that spreads its work over the engine's workers. `options` are those of `Predictor`."""
+        check_keywords(Predictor, options, "create_predictor")
         self.initialize()
         self._check_reachable([])
         return Predictor(

@@ -35,6 +35,8 @@ class RayBackend(Backend):
         **options: Any,
     ) -> None:
         super().__init__(processor, **options)
+        if not isinstance(trainer, Mapping | None):
+            raise ConfigError(f"`trainer` must be a dict, such as {{'num_workers': 2}}, not {trainer!r}.")
         scaling = dict(trainer or {})
         if horovod_kwargs is not None:
             if scaling.get("strategy") == "ddp":

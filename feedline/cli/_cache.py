@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 CacheDir = Annotated[str | None, Option(help="The folder or URL of the cache.")]
 StorageOption = Annotated[list[str] | None, Option(help="KEY=VALUE for fsspec. Repeatable.")]
+CacheFormat = Annotated[str | None, Option(help="Show only the entries in this format: parquet or tfrecord.")]
 OlderThan = Annotated[str | None, Option(metavar="AGE", help="Also delete entries unused for this long, such as 7d.")]
 MaxSize = Annotated[str | None, Option(metavar="SIZE", help="Also delete the least recently used, down to, say, 10GB.")]
 
@@ -28,20 +29,30 @@ app = Typer(help="Show, check and clear the cache of prepared data.", no_args_is
 
 
 @app.command("list")
-def list_entries(cache_dir: CacheDir = None, storage_option: StorageOption = None, as_json: Json = False) -> None:
+def list_entries(
+    cache_dir: CacheDir = None,
+    cache_format: CacheFormat = None,
+    storage_option: StorageOption = None,
+    as_json: Json = False,
+) -> None:
     """Show each entry, the most recently used first."""
     with working():
-        cache = _open(cache_dir, storage_option)
-        entries = cache.list()
+        cache = _open(cache_dir, storage_option, cache_format)
+        entries = [entry for entry in cache.list() if cache_format in (None, entry.cache_format)]
     _show(cache, entries, as_json)
 
 
 @app.command()
-def verify(cache_dir: CacheDir = None, storage_option: StorageOption = None, as_json: Json = False) -> None:
+def verify(
+    cache_dir: CacheDir = None,
+    cache_format: CacheFormat = None,
+    storage_option: StorageOption = None,
+    as_json: Json = False,
+) -> None:
     """Check every row against its checksum. The exit status is 1 if an entry is damaged."""
     with working():
-        cache = _open(cache_dir, storage_option)
-        entries = cache.verify()
+        cache = _open(cache_dir, storage_option, cache_format)
+        entries = [entry for entry in cache.verify() if cache_format in (None, entry.cache_format)]
     _show(cache, entries, as_json)
     if any(entry.state == "damaged" for entry in entries):
         say("A damaged entry is rebuilt when it is next needed. `feedline cache prune` deletes it.")
@@ -70,10 +81,10 @@ def prune(
     print(_summary(cache, pruned.kept) + (f", {busy:,} in use." if busy else "."))
 
 
-def _open(cache_dir: str | None, storage_option: list[str] | None) -> "Cache":
+def _open(cache_dir: str | None, storage_option: list[str] | None, cache_format: str | None = None) -> "Cache":
     from feedline.cache import Cache
 
-    return Cache(cache_dir, storage_options=Running(storage_option=storage_option).storage_options)
+    return Cache(cache_dir, cache_format or "parquet", Running(storage_option=storage_option).storage_options)
 
 
 def _show(cache: "Cache", entries: Sequence["CacheEntry"], as_json: bool) -> None:

@@ -114,10 +114,10 @@ class Running:
         if kind == "local" and self.address:
             raise ConfigError("--address needs the ray or dask backend.")
         if trainer:
-            settings["trainer"] = {**settings.get("trainer", {}), **trainer}
+            settings["trainer"] = {**(settings.get("trainer") or {}), **trainer}
 
         processor = settings.pop("processor", None) or settings.pop("engine", None) or {}
-        processor = {"type": processor} if isinstance(processor, str) else dict(processor)
+        processor = dict(processor) if isinstance(processor, dict) else {"type": str(processor)}
         processor |= _given(type=self.engine, parallelism=self.parallelism)
         if self.cache_format:
             settings.pop("data_format", None)

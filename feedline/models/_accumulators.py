@@ -11,15 +11,16 @@ import numpy as np
 class Mean:
     def __init__(self) -> None:
         self.total = 0.0
-        self.count = 0
+        self.count: float = 0
 
     def add(self, values: np.ndarray) -> None:
         self.total += float(np.sum(values, dtype=np.float64))
         self.count += values.size
 
-    def add_mean(self, mean: float, rows: int) -> None:
-        self.total += mean * rows
-        self.count += rows
+    def add_mean(self, mean: float, weight: float) -> None:
+        if weight:  # A mean of nothing is NaN.
+            self.total += mean * weight
+            self.count += weight
 
     def merge(self, other: Mean) -> None:
         self.total += other.total

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from feedline._messages import listed, unknown
 from feedline.errors import ConfigError
 from feedline.models._list_tasks import SequenceTask, SetTask, TensorTask
+from feedline.models._losses import takes_probabilities, weighs_classes, weight_of
 from feedline.models._tasks import BinaryTask, CategoryTask, NumberTask, Task
-from feedline.models._torch import Tensor, nn, torch
+from feedline.models._torch import Tensor, torch
 from feedline.preprocessing.features._base import FEATURES, Feature
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -103,16 +105,35 @@ class Objective:
         )
         return sum(others, first)
 
+    def _weight_of(self, name: str, batch: Mapping[str, Any]) -> float:
+        loss = self._losses[name]
+        return weight_of(loss, torch.as_tensor(batch[name]), len(batch[name]))
+
+    @property
+    def _weighted(self) -> list[str]:
+        return [name for name, loss in self._losses.items() if weighs_classes(loss)]
+
+    @property
+    def _probabilities(self) -> list[str]:
+        """The outputs for which the network ends in a sigmoid."""
+        return [name for name, loss in self._losses.items() if takes_probabilities(loss)]
+
     def readable(self, name: str, output: Tensor) -> Tensor:
         """One output as its task reads it: on the CPU, and with classes as logits."""
         output = output.detach().cpu()
-        # This loss is for networks that end in a sigmoid.
-        return output.logit() if isinstance(self._losses[name], nn.BCELoss) else output
+        return output.logit() if takes_probabilities(self._losses[name]) else output
 
     def predictions(self, model_output: Any) -> dict[str, pa.Array]:
         """`<name>_predictions` in the user's own labels and units, and `<name>_probability` for classes."""
         return {
-            f"{name}_{suffix}": column
+            f"{name}_{suffix}": _unless_nan(column, output)
             for name, output in self.outputs(model_output).items()
             for suffix, column in self.tasks[name].predictions(self.readable(name, output)).items()
         }
+
+
+def _unless_nan(column: pa.Array, output: Tensor) -> pa.Array:
+    """No class is the largest of NaN scores."""
+    if not (nan := output.isnan()).any():
+        return column
+    return column.take(pa.array(np.arange(len(column)), mask=nan.reshape(len(column), -1).any(dim=1).cpu().numpy()))

@@ -50,7 +50,8 @@ class Scores:
                 continue
             self._tasks[name].count(self._tallies[name], self._objective.readable(name, output), target.cpu())
             extras = self._extras[name]
-            extras["loss"].add_mean(float(self._objective.loss_of(name, output, target)), len(target))
+            loss = float(self._objective.loss_of(name, output, target))
+            extras["loss"].add_mean(loss, self._objective._weight_of(name, batch))
             for key, metric in self._metrics.items():
                 if hasattr(metric, "new_tally"):
                     extras[key].add(output, target)

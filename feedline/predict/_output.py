@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any
@@ -61,6 +61,11 @@ class Output:
     def is_text(self) -> bool:
         return self.suffix in (".csv", ".tsv")
 
+    def refuse_to_replace(self, sources: Iterable[Location]) -> None:
+        own = _resolved(self.location)
+        if any(own in (path := _resolved(each), path.rpartition("/")[0]) for each in sources):
+            raise ConfigError(f"Predictions at {self.location} would replace their own source. Choose another output.")
+
     def write(self, engine: TaskRunner, tables: Sequence[Handle], rows: Sequence[int]) -> None:
         if self.suffix is None:
             with self.location.writing_parts(len(tables), ".parquet") as files:
@@ -80,6 +85,10 @@ class Output:
                 else file
             )
             _WRITERS[self.suffix](_a_few_at_a_time(engine, tables, rows), sink)
+
+
+def _resolved(location: Location) -> str:
+    return os.path.realpath(location.path) if location.is_local else str(location).rstrip("/")
 
 
 def _a_few_at_a_time(engine: TaskRunner, tables: Sequence[Handle], rows: Sequence[int]) -> Iterator[pa.Table]:

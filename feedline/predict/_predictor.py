@@ -37,7 +37,8 @@ from feedline.preprocessing._encoding import submit_encoders
 from feedline.preprocessing._parser import Parser
 from feedline.preprocessing._raw import RawColumns
 from feedline.preprocessing._staging import Staged, stage
-from feedline.train._run import read_run
+from feedline.sources._file_source import FileSource
+from feedline.train._run import implied_losses, read_run
 
 _BATCH_BYTES = 8 << 20
 _LARGEST_BATCH = 2048
@@ -71,6 +72,8 @@ class Predictor:
     ) -> None:
         if not isinstance(model, require("torch", "torch").nn.Module):
             raise ConfigError(f"`model` must be a torch module, such as `trainer.get_model()`, not {model!r}.")
+        if not isinstance(preprocessor, Preprocessor):
+            raise ConfigError(f"Give a preprocessor, such as `data.preprocessor`, not a {type(preprocessor).__name__}.")
         if batch_size is not None and batch_size < 1:
             raise ConfigError(f"`batch_size` must be at least 1, not {batch_size}.")
         self.model = model
@@ -78,7 +81,11 @@ class Predictor:
         self._row_bytes = sum(spec.nbytes for spec in Layout.of(preprocessor.features).delivered.values())
         batch_size = batch_size or max(1, min(_LARGEST_BATCH, _BATCH_BYTES // self._row_bytes))
         self._scorer = _scoring.Scorer(
-            model, preprocessor, models.Objective(preprocessor.outputs, loss), metrics, batch_size
+            model,
+            preprocessor,
+            models.Objective(preprocessor.outputs, implied_losses(model) if loss is None else loss),
+            metrics,
+            batch_size,
         )
         self._own_engine = engine is None
         self._engine = engine or PandasEngine()
@@ -125,7 +132,9 @@ class Predictor:
                     raise ConfigError("Prepared data has no raw columns to keep. Join its `__row__` to the source.")
                 work = self._shares(source, partial(_scoring.predict_share, scorer))
             else:
-                staged, parser = self._stage(source, source_options, self.preprocessor.inputs, scratch, raw=keep)
+                staged, parser = self._stage(
+                    source, source_options, self.preprocessor.inputs, scratch, raw=keep, output=target
+                )
                 kept = RawColumns.survey(staged.blocks, parser, keep_text=target is not None and target.is_text)
                 use = partial(_scoring.predict_rows, scorer, kept)
                 work = self._ranges(staged, self.preprocessor.inputs, use, kept.nullable)
@@ -177,9 +186,17 @@ class Predictor:
                 yield Location.of(path)
 
     def _stage(
-        self, source: Any, options: Mapping[str, Any], features: Sequence[Feature], scratch: Location, **settings: Any
+        self,
+        source: Any,
+        options: Mapping[str, Any],
+        features: Sequence[Feature],
+        scratch: Location,
+        output: Output | None = None,
+        **settings: Any,
     ) -> tuple[Staged, Parser]:
         opened = self.preprocessor._open(source, self._engine, options, self._storage_options)
+        if output and isinstance(opened, FileSource):
+            output.refuse_to_replace(file.location for file in opened.files)
         parser = self.preprocessor._parser(opened, self._engine, features, **settings)
         staged = stage([(opened, parser)], self._engine, scratch)
         if not len(staged.blocks.rows):
@@ -231,12 +248,16 @@ def load(
     run: str | os.PathLike[str],
     model_creator: Callable[..., Any] | None = None,
     *,
+    config: Mapping[Any, Any] | None = None,
     backend: Any = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Predictor:
     """The predictor of a saved run, in this process or on `backend`. A run stores no code, so a network of the
-    user's own needs its `model_creator`."""
-    saved = read_run(Location.of(run, storage_options or getattr(backend, "_storage_options", None)), model_creator)
+    user's own needs its `model_creator`, and in `config` whatever that takes which is not plain data."""
+    if backend is not None and not hasattr(backend, "create_predictor"):
+        raise ConfigError(f"`backend` must be a backend, such as feedline.create_backend('dask'), not {backend!r}.")
+    folder = Location.of(run, storage_options or getattr(backend, "_storage_options", None))
+    saved = read_run(folder, model_creator, config)
     if backend is not None:
         return backend.create_predictor(saved.model, saved.preprocessor)
     return Predictor(saved.model, saved.preprocessor, storage_options=storage_options)

@@ -31,6 +31,7 @@ from feedline.preprocessing.features._vocabulary import UNKNOWN
 from feedline.sources import BadValues, Chunk, Source, SourceOptions, Spelling
 from feedline.sources._layout import TOTALS_NOTE, UNITS_NOTE
 from feedline.sources._source import loosely
+from feedline.sources._values import null_where
 
 _FORMAT = StoredFormat("feedline-preprocessor", version=1)
 
@@ -174,7 +175,7 @@ class Preprocessor:
         if kind is None:
             return text
         if kind != "string":
-            text = text.take(pa.array(np.arange(len(text)), mask=np.asarray(pc.equal(text, UNKNOWN))))
+            text = null_where(text, pc.equal(text, UNKNOWN))
         return text.cast(kind)
 
 

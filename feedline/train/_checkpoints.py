@@ -108,6 +108,12 @@ class CheckpointStore:
             if name.startswith(f".{self._prefix}") and name.endswith(".partial"):
                 (self.folder / name).remove()
 
+    def strangers_files(self) -> list[Location]:
+        """What lies in a checkpoint's folder, and is no part of one."""
+        folders = [self.location(number) for number in self._begun()]
+        found = [(folder, name) for folder in folders for name in folder.listing()]
+        return [folder / name for folder, name in found if name not in (_MANIFEST, _STATE) and name[0] != "."]
+
     def _begun(self) -> list[int]:
         found = (re.fullmatch(rf"{re.escape(self._prefix)}(\d+)", name) for name in self.folder.listing())
         return sorted(int(match[1]) for match in found if match)

@@ -15,12 +15,12 @@ from feedline.errors import TrainingError
 from feedline.loader import Dataset
 from feedline.loader._torch import tensor_views
 from feedline.models import Objective, Scores
-from feedline.models._torch import nn
+from feedline.models._torch import nn, torch
 from feedline.train import _randomness
 from feedline.train._checkpoints import Checkpoint
 from feedline.train._context import current
 from feedline.train._job import Advanced, EpochEnded, Job, Outcome
-from feedline.train._loop import EpochTotals, Runner, worker_device
+from feedline.train._loop import EpochTotals, Runner, is_lazy, to_device, worker_device
 from feedline.train._recipe import fitting
 from feedline.train._state import encode_state
 
@@ -52,12 +52,14 @@ class _Fit:
         state = job.checkpoint.state() if job.checkpoint else None
         self._begin_reading(*((len(state["standing"]["history"]), state["totals"]["steps"]) if state else (0, 0)))
         model = recipe.make_model(preprocessor, settings.config).to(worker_device())
+        self._inputs = [feature.name for feature in preprocessor.inputs]
+        if is_lazy(model):
+            self._give_shapes(model)
         loss = recipe.make_loss(settings.config)
         for each in loss.values() if isinstance(loss, dict) else [loss]:
             if isinstance(each, nn.Module):
                 each.to(worker_device())
         optimizer = recipe.make_optimizer(model, settings)
-        self._inputs = [feature.name for feature in preprocessor.inputs]
         self._objective = Objective(preprocessor.outputs, loss)
         Scores(self._objective, settings.metrics)  # Refuses a bad metric now, not an epoch later.
         self._runner = Runner(
@@ -111,6 +113,14 @@ class _Fit:
     def _forward(self, runner: Runner) -> None:
         runner.output = runner.model({name: runner.batch[name] for name in self._inputs})
         runner.loss = self._objective.loss(runner.output, runner.batch)
+        if len(self._objective.tasks) == 1:
+            runner.weight = self._objective._weight_of(next(iter(self._objective.tasks)), runner.batch)
+
+    def _give_shapes(self, model: nn.Module) -> None:
+        """Before the workers' generators part ways, and before an optimizer sees the weights."""
+        with contextlib.closing(self._job.training_set.scan(2)) as batches, torch.no_grad():
+            first = to_device(next(batches), worker_device())
+            model.eval()({name: first[name] for name in self._inputs})
 
     def _finished(self) -> bool:
         patience, standing = self._settings.early_stop or 0, self._standing
@@ -190,6 +200,8 @@ class _Fit:
             weights=encode_state(model.state_dict()),
             test_metrics=scores.result() if scores else None,
             test_details=scores.details() if scores else None,
+            probabilities=self._objective._probabilities,
+            weighted=self._objective._weighted,
             model=None if self._context.on_ray else model.cpu().eval(),
         )
 
@@ -205,12 +217,15 @@ class _Fit:
                 "standing": vars(self._standing),
                 "totals": dataclasses.asdict(runner.totals),
                 "random": generators,
+                "optimizer_type": type(runner.optimizer).__name__,
             }
             self._tell(Checkpoint.of(state, {"step": runner.global_step, **self._job.identity()}), wait=True)
 
     def _restore(self, origin: str, state: Any) -> None:
         context = self._context
         with fitting(origin):
+            if (saved := state["optimizer_type"]) != type(self._runner.optimizer).__name__:
+                raise ValueError(f"its optimizer is {saved}.")
             self._runner.load_state_dict(state)
         self._runner.totals = EpochTotals(**state["totals"])
         self._standing = _Standing(**state["standing"])

@@ -1,5 +1,7 @@
 """Give every worker the gradient of the whole global batch, in one collective a step."""
 
+import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -11,12 +13,18 @@ class StepTotals(NamedTuple):
     """Over all the workers."""
 
     rows: int
+    weight: float
+    """What the mean loss is over: the rows, unless classes are weighted or ignored."""
     loss_sum: float
     stop: bool
 
+    @property
+    def loss(self) -> float:
+        return self.loss_sum / self.weight if self.weight else math.nan
+
 
 class GradientExchange:
-    """Averages gradients, weighting each worker's by its rows.
+    """Averages gradients, weighting each worker's as its loss counts.
 
     The same buffer carries the loss, the wish to stop, and who has a gradient for what. So a parameter that no
     worker's rows reached keeps no gradient, and the optimizer skips it as it would in one process.
@@ -25,9 +33,12 @@ class GradientExchange:
     """
 
     def __init__(self, parameters: Sequence[Tensor], collectives: Collectives, usual_rows: int) -> None:
-        self._usual_rows = usual_rows
-        self._parameters = parameters
-        self._collectives = collectives
+        self._all, self._collectives, self._usual_rows = parameters, collectives, usual_rows
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        self._trained = [parameter.requires_grad for parameter in self._all]
+        self._parameters = parameters = list(itertools.compress(self._all, self._trained))
         sizes = [parameter.numel() for parameter in parameters]
         wide = any(parameter.dtype == torch.float64 for parameter in parameters)
         self._buffer = torch.zeros(
@@ -41,23 +52,25 @@ class GradientExchange:
 
     @torch.no_grad()
     def __call__(self, own: StepTotals) -> StepTotals:
+        if [parameter.requires_grad for parameter in self._all] != self._trained:  # A hook has frozen or thawed some.
+            self._lay_out()
         dense, sparse = [], []
         for parameter, slot in zip(self._parameters, self._slots, strict=True):
-            gradient = parameter.grad if own.rows else None
+            gradient = parameter.grad if own.weight else None
             dense.append(gradient is not None and not gradient.is_sparse)
             sparse.append(gradient is not None and gradient.is_sparse)
             if gradient is None:
                 slot.zero_()
             else:
-                torch.mul(gradient.to_dense().to(slot.dtype), own.rows / self._usual_rows, out=slot)
+                torch.mul(gradient.to_dense().to(slot.dtype), own.weight / self._usual_rows, out=slot)
         self._tallies.copy_(torch.tensor([*own, *dense, *sparse], dtype=self._buffer.dtype))
         self._collectives.sum(self._buffer)
-        rows, loss_sum, stop, *holders = self._tallies.tolist()
-        if rows:
-            if rows != self._usual_rows:
-                self._gradients.div_(rows / self._usual_rows)
+        rows, weight, loss_sum, stop, *holders = self._tallies.tolist()
+        if weight:
+            if weight != self._usual_rows:
+                self._gradients.div_(weight / self._usual_rows)
             self._hand_back(dense=holders[: len(dense)], sparse=holders[len(dense) :])
-        return StepTotals(round(rows), loss_sum, stop > 0)
+        return StepTotals(round(rows), weight, loss_sum, stop > 0)
 
     def _hand_back(self, dense: list[float], sparse: list[float]) -> None:
         for parameter, slot, is_dense, is_sparse in zip(self._parameters, self._slots, dense, sparse, strict=True):

@@ -30,6 +30,10 @@ class Outcome:
     weights: bytes
     test_metrics: dict[str, Any] | None
     test_details: dict[str, Any] | None
+    probabilities: list[str]
+    """The outputs that the model gives as probabilities, not logits."""
+    weighted: list[str]
+    """The outputs whose loss weighs their classes."""
     model: Any
     """Only from the calling process."""
 

@@ -91,16 +91,20 @@ class Runner:
         self.loss: Any = None
         self.rows = 0
         """In this worker's share of the current batch."""
+        self.weight: float = 0
+        """What `loss` is the mean over: the rows, unless `forward` sets another."""
         self.global_step = 0
         """Steps completed."""
         self.totals = EpochTotals()
         self.stop = False
         """A hook sets this to end training. Every worker's becomes true at the same step."""
+        self.hooks_may_stop = False
+        """Whether to ask every worker after each step. Otherwise they learn of a stop during the next."""
         self._step_scheduler_each_batch = step_scheduler_each_batch
         self._mixed_precision = mixed_precision
         self._usual_rows = global_batch_size
         self._exchange: GradientExchange | None = None
-        self._shared: StepTotals | None = StepTotals(0, 0.0, False)
+        self._shared: StepTotals | None = StepTotals(0, 0, 0.0, False)
         self._copy_from_rank_zero(itertools.chain(self.parameters(), model.buffers()))
 
     def parameters(self) -> list[Tensor]:
@@ -129,8 +133,7 @@ class Runner:
         self.totals = totals = totals or EpochTotals()
         self.model.train()
         if self.context.world_size > 1:
-            trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-            self._exchange = GradientExchange(trained, self.collectives, self._usual_rows)
+            self._exchange = GradientExchange(self.parameters(), self.collectives, self._usual_rows)
         with self._sharing_before_steps(), iterating(batches) as remaining:
             while True:
                 began = time.perf_counter()
@@ -144,14 +147,20 @@ class Runner:
                 self.global_step += 1
                 totals.steps += 1
                 totals.rows += shared.rows
-                totals.loss_sum += shared.loss_sum
-                totals.last_loss = shared.loss_sum / shared.rows
+                totals.loss_sum += shared.loss * shared.rows
+                totals.last_loss = shared.loss
                 if self.scheduler and self._step_scheduler_each_batch:
-                    self.scheduler.step()
+                    _advance(self.scheduler, shared.loss)
                 if self.batch is not None:
                     self.call_hooks("after_train_iter")
-                if shared.stop:
+                if shared.stop or (self.hooks_may_stop and self.anyone_stops()):
                     return totals
+
+    def anyone_stops(self) -> bool:
+        wishes = torch.tensor([float(self.stop)], device=self.device)
+        self.collectives.sum(wishes)
+        self.stop = bool(wishes)
+        return self.stop
 
     def descend(self) -> None:
         """The usual backward pass and update."""
@@ -168,12 +177,12 @@ class Runner:
     def share_gradients(self) -> StepTotals:
         """Make this step's gradients those of the global batch. Later calls in the same step do nothing."""
         if self._shared is None:
-            loss_sum = self.loss.item() * self.rows if self.rows else 0.0
-            own = StepTotals(self.rows, loss_sum, self.stop or self.context.interrupted)
+            loss_sum = self.loss.item() * self.weight if self.weight else 0.0
+            own = StepTotals(self.rows, self.weight, loss_sum, self.stop or self.context.interrupted)
             self._shared = self._exchange(own) if self._exchange else own
-            if not math.isfinite(self._shared.loss_sum):
+            if self._shared.rows and not math.isfinite(self._shared.loss):
                 raise TrainingError(
-                    f"The loss is {'NaN' if math.isnan(self._shared.loss_sum) else 'infinite'} at step "
+                    f"The loss is {'NaN' if math.isnan(self._shared.loss) else 'infinite'} at step "
                     f"{self.global_step + 1}. Lower the learning rate, or check the model and the loss."
                 )
         return self._shared
@@ -197,10 +206,8 @@ class Runner:
 
     def step_scheduler(self, loss: float) -> None:
         """End an epoch for a scheduler that counts epochs."""
-        if isinstance(self.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
-            self.scheduler.step(loss)
-        elif self.scheduler and not self._step_scheduler_each_batch:
-            self.scheduler.step()
+        if self.scheduler and not self._step_scheduler_each_batch:
+            _advance(self.scheduler, loss)
 
     def state_dict(self) -> dict[str, Any]:
         state = {name: part.state_dict() for name, part in self._stateful().items()}
@@ -219,9 +226,12 @@ class Runner:
 
     def _load(self, batch: Any) -> None:
         self.batch = to_device(batch, self.device)
-        self.rows = 0 if batch is None else count_rows(batch)
+        self.rows = self.weight = 0 if batch is None else self._count_rows(batch)
         self.output = self.loss = None
         self.context.beat()
+
+    def _count_rows(self, batch: Any) -> int:
+        return count_rows(batch)
 
     def _step(self) -> StepTotals:
         self._shared = None
@@ -241,16 +251,47 @@ class Runner:
 
     @contextlib.contextmanager
     def _sharing_before_steps(self) -> Iterator[None]:
+        """For a user's own update, which calls the optimizer when it likes."""
+        late_in_step: StepTotals | None = None
+
         def share(*_: object) -> None:
             self.share_gradients()
 
-        custom = self.backward is not Runner.descend
-        with self.optimizer.register_step_pre_hook(share) if custom else contextlib.nullcontext():
+        def note(_: Tensor) -> None:
+            nonlocal late_in_step
+            late_in_step = self._shared or late_in_step
+
+        def check(*_: object) -> None:
+            if late_in_step is self._shared:
+                raise TrainingError(
+                    "A backward pass came after this step's gradients were shared, so the workers' weights would "
+                    "drift apart. Add the losses up and call backward once, with no closure, or use one worker."
+                )
+
+        with contextlib.ExitStack() as hooks:
+            if self.backward is not Runner.descend:
+                hooks.enter_context(self.optimizer.register_step_pre_hook(share))
+                hooks.enter_context(self.optimizer.register_step_post_hook(check))
+                for parameter in self.parameters() if self._exchange else ():
+                    if parameter.requires_grad:
+                        hooks.enter_context(parameter.register_post_accumulate_grad_hook(note))
             yield
 
     def _copy_from_rank_zero(self, tensors: Iterable[Tensor]) -> None:
         if self.context.world_size > 1:
             copy_from_rank_zero(tensors, self.collectives)
+
+
+def _advance(scheduler: Any, loss: float) -> None:
+    if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
+        scheduler.step(loss)
+    else:
+        scheduler.step()
+
+
+def is_lazy(model: nn.Module) -> bool:
+    """Whether some weights get their shapes from the first batch."""
+    return any(map(nn.parameter.is_lazy, itertools.chain(model.parameters(), model.buffers())))
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -76,7 +77,19 @@ class Recipe:
         given = self.loss_creator
         if isinstance(given, type):
             return given()
-        return given(config) if callable(given) and not _is_module(given) else given
+        is_creator = callable(given) and not _is_module(given) and required_arguments(given) < 2
+        return given(config) if is_creator else given
+
+
+def required_arguments(function: Any) -> int:
+    """How many must be given by position. With `*args` there is no telling, which counts as none."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Compiled code, such as TorchScript's.
+        return 0
+    if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+        return 0
+    return sum(each.kind <= each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters)
 
 
 @contextmanager

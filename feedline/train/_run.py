@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +12,12 @@ from typing import Any
 import xxhash
 
 from feedline import models
+from feedline._extras import require
 from feedline._formats import StoredFormat
+from feedline._messages import listed
 from feedline._storage import Location
 from feedline._version import __version__
-from feedline.errors import CacheError, ConfigError, SourceNotFoundError
+from feedline.errors import CacheError, ConfigError, FeedlineWarning, SourceNotFoundError, StorageError
 from feedline.preprocessing import Preprocessor
 from feedline.train._checkpoints import Checkpoint, CheckpointStore
 from feedline.train._recipe import Recipe, fitting
@@ -47,7 +50,11 @@ def read_record(location: str | os.PathLike[str] | Location) -> dict[str, Any]:
         raise SourceNotFoundError(f"There is no run at {folder}: it has no {RECORD}.") from None
 
 
-def read_run(location: str | os.PathLike[str] | Location, model_creator: Callable[..., Any] | None = None) -> Run:
+def read_run(
+    location: str | os.PathLike[str] | Location,
+    model_creator: Callable[..., Any] | None = None,
+    config: Mapping[Any, Any] | None = None,
+) -> Run:
     """Load a finished run. A user's own network needs its creator, which gets the plain values of its `config`."""
     folder = Location.of(location)
     record = read_record(folder)
@@ -66,9 +73,28 @@ def read_run(location: str | os.PathLike[str] | Location, model_creator: Callabl
         raise CacheError(f"The run {folder} is incomplete: {error}") from error
     if xxhash.xxh3_128_hexdigest(weights) != record["checksum"]:
         raise CacheError(f"{folder / WEIGHTS} is damaged: its checksum does not match.")
-    recipe = Recipe(model_creator=model_creator)
-    model = rebuild_model(recipe, preprocessor, record["config"], record["settings"]["seed"], weights, folder / WEIGHTS)
-    return Run(model, preprocessor, record)
+    if model_creator and config is None and (left_out := record["config_left_out"]):
+        warnings.warn(
+            f"The run {folder} does not store {listed(left_out)} of the config that it was trained with. "
+            "If model_creator needs that, pass it to feedline.load as config=.",
+            FeedlineWarning,
+            stacklevel=3,
+        )
+    recipe, config = Recipe(model_creator=model_creator), {**record["config"], **(config or {})}
+    model = rebuild_model(recipe, preprocessor, config, record["settings"]["seed"], weights, folder / WEIGHTS)
+    return Run(giving_probabilities(model, record["probabilities"]), preprocessor, record)
+
+
+def giving_probabilities(model: Any, outputs: list[str]) -> Any:
+    """Mark the outputs that end in a sigmoid, which a predictor cannot tell without training's loss."""
+    if outputs:
+        model._feedline_probabilities = outputs
+    return model
+
+
+def implied_losses(model: Any) -> dict[str, Any]:
+    marked = getattr(model, "_feedline_probabilities", ())
+    return {output: require("torch", "torch").nn.BCELoss() for output in marked}
 
 
 def rebuild_model(
@@ -93,6 +119,21 @@ class RunWriter:
         self.checkpoints = CheckpointStore(folder / CHECKPOINTS)
         self._keep = keep_checkpoints
         self._replacing = not resuming
+
+    def refuse_strangers_files(self) -> None:
+        """Other tools use the same names for what a run would replace."""
+        present = [name for name in (RECORD, WEIGHTS, REPORT) if name in self.folder.listing()]
+        theirs = self.checkpoints.strangers_files()
+        if present and not (self.checkpoints.numbers() or self._has_record()):
+            theirs.append(self.folder / present[0])
+        if theirs:
+            raise StorageError(f"{theirs[0]} is not from Feedline, and a run would replace it. Choose another folder.")
+
+    def _has_record(self) -> bool:
+        try:
+            return _FORMAT.name.encode() in (self.folder / RECORD).read_bytes()
+        except FileNotFoundError:
+            return False
 
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:
         if self._replacing:

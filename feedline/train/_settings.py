@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
+import numpy as np
 import pydantic
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -70,6 +71,22 @@ def storable_config(config: Mapping[Any, Any]) -> dict[str, Any]:
     for key, value in config.items():
         if isinstance(key, str) and not _SECRET_KEY.search(key):
             with contextlib.suppress(TypeError, ValueError):
-                plain = storable_config(value) if isinstance(value, Mapping) else json.loads(json.dumps(value))
+                plain = storable_config(value) if isinstance(value, Mapping) else _as_json(value)
                 stored[key] = redact(plain) if isinstance(plain, str) else plain
     return stored
+
+
+def left_out_of(config: Mapping[Any, Any]) -> list[str]:
+    """The paths of the keys that `storable_config` drops."""
+    stored = storable_config(config)
+    inner = {key: left_out_of(value) for key, value in config.items() if key in stored and isinstance(value, Mapping)}
+    return [str(key) for key in config if key not in stored] + [f"{key}.{each}" for key in inner for each in inner[key]]
+
+
+def _as_json(value: Any) -> Any:
+    def number(scalar: Any) -> Any:
+        if not isinstance(scalar, np.number | np.bool_):
+            raise TypeError
+        return scalar.item()
+
+    return json.loads(json.dumps(value, default=number))

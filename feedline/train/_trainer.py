@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from feedline import models
 from feedline._extras import installed, missing_extra
-from feedline._messages import unknown
+from feedline._messages import listed, unknown
 from feedline._progress import stage
 from feedline._storage import Location, unique_name
 from feedline.errors import ConfigError, DataError, FeedlineWarning, TrainingError
@@ -25,9 +25,9 @@ from feedline.train._failures import TrainingInterrupted, WorkersLostError
 from feedline.train._job import Job, Outcome
 from feedline.train._monitor import Monitor
 from feedline.train._recipe import Recipe
-from feedline.train._run import RECORD, RunWriter, rebuild_model
+from feedline.train._run import RECORD, RunWriter, giving_probabilities, rebuild_model
 from feedline.train._scaling import Scaling
-from feedline.train._settings import TrainerSettings, storable_config
+from feedline.train._settings import TrainerSettings, left_out_of, storable_config
 
 _CREATORS = [field.name for field in dataclasses.fields(Recipe)]
 
@@ -93,6 +93,9 @@ class ModelTrainer:
             if outcome.test_metrics:
                 outcome.history[-1]["test"] = self.test_metrics = outcome.test_metrics
             self._finished, self._model = (job, outcome), outcome.model
+            if outcome.weighted and workers > 1 and len(training_set.preprocessor.outputs) > 1:
+                message = f"With several outputs, the weighted loss of {listed(outcome.weighted)} is a mean on each "
+                warnings.warn(f"{message}worker, so the model depends on their number.", FeedlineWarning, stacklevel=2)
             if writer:
                 facts = {"workers": workers, "restarts": executor.restarts, "seconds": time.perf_counter() - began}
                 writer.finish(training_set.preprocessor, outcome.weights, self._record(job, outcome) | facts)
@@ -102,13 +105,13 @@ class ModelTrainer:
         """The model with the best validation loss, or without validation the last: on the CPU, in evaluation mode."""
         if self._finished is None:
             raise TrainingError("There is no model yet. Call train first.")
+        job, outcome = self._finished
         if self._model is None:
-            job, outcome = self._finished
             settings, preprocessor = job.settings, job.training_set.preprocessor
             self._model = rebuild_model(
                 job.recipe, preprocessor, settings.config, settings.seed, outcome.weights, "The trained model"
             )
-        return self._model
+        return giving_probabilities(self._model, outcome.probabilities)
 
     def shutdown(self) -> None:
         """Release the workers, which `train` also does when it ends. The model stays."""
@@ -128,6 +131,11 @@ class ModelTrainer:
                 raise ConfigError(
                     f"{name} must be a prepared data set, such as backend.preprocess(...).train, "
                     f"not a {type(given).__name__}."
+                )
+            if given is not None and given.preprocessor._digest != training_set.preprocessor._digest:
+                raise ConfigError(
+                    f"{name} was prepared with other statistics than training_set. Prepare them in one call: "
+                    "preprocess(config=..., training_set=..., validation_set=..., test_set=...)."
                 )
         if not len(training_set):
             raise DataError("The training set has no rows. Check the split and the sampling.")
@@ -151,6 +159,7 @@ class ModelTrainer:
         probe.write_bytes(b"probe")
         (folder if folder_is_new and folder.is_local else probe).remove()
         writer = RunWriter(folder, keep_checkpoints=job.settings.keep_checkpoints, resuming=resume)
+        writer.refuse_strangers_files()
         if not resume:
             if writer.checkpoints.numbers() and not (folder / RECORD).exists():
                 message = f"Replacing the unfinished run in {folder}. To go on with it, use resume=True (or --resume)."
@@ -195,6 +204,8 @@ class ModelTrainer:
             "network": models.DefaultNetwork.version if job.recipe.default_network else None,
             "settings": job.settings.recorded(),
             "config": storable_config(job.settings.config),
+            "config_left_out": left_out_of(job.settings.config),
+            "probabilities": outcome.probabilities,
             "strategy": self._scaling.chosen_strategy() if self._scaling else None,
             "digest": job.training_set.digest,
             "rows": {name: len(dataset or ()) for name, dataset in sets.items()},

@@ -183,3 +183,23 @@ def test_misuse(local, predictor, tmp_path):
     (tmp_path / "precious.txt").touch()
     with pytest.raises(feedline.FeedlineError, match=r"holds other files, such as 'precious\.txt'"):
         predictor.batch_predict(FRAME, output=tmp_path)
+
+
+def test_predictions_never_replace_their_source(predictor, tmp_path):
+    FRAME.to_parquet(file := tmp_path / "part-00000.parquet")
+    for source, output in ((file, file), (tmp_path, tmp_path), (file, tmp_path)):
+        with pytest.raises(ConfigError, match="would replace their own source"):
+            predictor.batch_predict(source, output=output)
+    assert len(pd.read_parquet(file).columns) == len(FRAME.columns)
+
+
+def test_mistaken_arguments_are_named(local, model, data, tmp_path):
+    for mistake, message in (
+        (lambda: local.create_predictor(model, data), "Give a preprocessor"),
+        (lambda: local.create_predictor(model, data.preprocessor, batchsize=3), "Did you mean 'batch_size'"),
+        (lambda: feedline.load(tmp_path, backend="dask"), "must be a backend"),
+        (lambda: feedline.RayBackend(cachedir="x"), "Did you mean 'cache_dir'"),
+        (lambda: feedline.RayBackend(trainer=2), "must be a dict"),
+    ):
+        with pytest.raises(ConfigError, match=message):
+            mistake()

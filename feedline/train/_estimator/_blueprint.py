@@ -1,13 +1,12 @@
 """What a worker needs to build its copy of the model. None of it needs torch on the driver."""
 
-import inspect
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from feedline.errors import ConfigError
-from feedline.train._recipe import Recipe
+from feedline.train._recipe import Recipe, required_arguments
 from feedline.train._settings import TrainerSettings
 
 
@@ -33,27 +32,14 @@ class Blueprint:
         return self.recipe.make_optimizer(model, TrainerSettings.model_construct(config=self.config))
 
     def make_loss(self) -> Any:
-        """A function of two arguments, such as `mse_loss`, is the loss itself, and a class of one takes the config."""
+        """A class of one argument takes the config."""
         given = self.recipe.loss_creator
-        arguments = required_arguments(given) if callable(given) else 0
-        if isinstance(given, type) and arguments == 1:
-            return given(self.config)
-        return given if arguments > 1 else self.recipe.make_loss(self.config)
+        takes_config = isinstance(given, type) and required_arguments(given) == 1
+        return given(self.config) if takes_config else self.recipe.make_loss(self.config)
 
     def make_scheduler(self, optimizer: Any) -> Any:
         creator = self.recipe.scheduler_creator
         return creator(optimizer, self.config) if creator and optimizer else None
-
-
-def required_arguments(function: Any) -> int:
-    """How many must be given by position. With `*args` there is no telling, which counts as none."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # Compiled code, such as TorchScript's.
-        return 0
-    if any(each.kind is each.VAR_POSITIONAL for each in parameters):
-        return 0
-    return sum(each.kind <= each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters)
 
 
 def checked_recipe(model_creator: Any, optimizer_creator: Any, loss_creator: Any, scheduler_creator: Any) -> Recipe:

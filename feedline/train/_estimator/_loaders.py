@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,21 +19,10 @@ from feedline.train._estimator._jobs import Phase
 from feedline.train._estimator._runner import EstimatorRunner
 from feedline.train._nested import count_rows
 
-WORKER_OPTIONS = (
-    "num_workers",
-    "pin_memory",
-    "timeout",
-    "worker_init_fn",
-    "multiprocessing_context",
-    "prefetch_factor",
-    "persistent_workers",
-)
-"""The options of a `DataLoader` that say how batches are made, not which."""
-
 
 def create(runner: EstimatorRunner, phase: Phase, creator: Callable[..., Any], *arguments: Any) -> Any:
     """With one seed everywhere, so that a creator which draws or splits at random gives every worker the same."""
-    with _randomness.seeded(derive_key("loader", runner.blueprint.seed, phase)):
+    with _randomness.seeded(derive_key("loader", runner.blueprint.seed, phase, runner.draw if phase == "train" else 0)):
         return creator(dict(runner.config), *arguments)
 
 
@@ -83,10 +73,10 @@ class _Dealt:
     def __init__(self, runner: EstimatorRunner, loader: Any, batch_size: int) -> None:
         self._runner, self._loader, self._batch_size = runner, loader, batch_size
         self._shares: list[Any] = []
-        options = {name: getattr(loader, name) for name in WORKER_OPTIONS}
-        self._batches: Iterable[Any] = torch.utils.data.DataLoader(
-            _Fetcher(loader), batch_size=None, sampler=self._shares, collate_fn=_unchanged, **options
-        )
+        # A copy, so that a subclass still iterates its own way. A DataLoader refuses to have these assigned.
+        self._own = copy.copy(loader)
+        vars(self._own).update({"sampler" if loader.batch_sampler is None else "batch_sampler": self._shares})
+        self._own._iterator = None
 
     def __len__(self) -> int:
         if not self._batch_size:
@@ -97,12 +87,16 @@ class _Dealt:
     def __iter__(self) -> Iterator[Any]:
         runner, size = self._runner, self._batch_size
         order = runner.collectives.gather(None if runner.rank else self._order())[0]
-        if size:
-            stop = len(order) - (len(order) % size if self._loader.drop_last else 0)
-            self._shares[:] = (self._share(order[start : start + size]) for start in range(0, stop, size))
-        else:
-            self._shares[:] = ((batch, False) for batch in itertools.islice(order, runner.rank, None, runner.size))
-        return iter(self._batches)
+        if not size:
+            self._shares[:] = itertools.islice(order, runner.rank, None, runner.size)
+            return iter(self._own)
+        stop = len(order) - (len(order) % size if self._loader.drop_last else 0)
+        batches = [order[start : start + size] for start in range(0, stop, size)]
+        shares = [np.array_split(batch, runner.size)[runner.rank].tolist() for batch in batches]
+        # An empty share gets its shapes from a row that stands in for it.
+        self._shares[:] = (share or batch[:1].tolist() for share, batch in zip(shares, batches, strict=True))
+        empty = {step for step, share in enumerate(shares) if not share}
+        return (_emptied(batch) if step in empty else batch for step, batch in enumerate(self._own))
 
     def _order(self) -> Any:
         loader = self._loader
@@ -112,34 +106,7 @@ class _Dealt:
                 return np.array(list(loader.sampler))
             return list(loader.sampler if loader.batch_sampler is None else loader.batch_sampler)
 
-    def _share(self, batch: np.ndarray) -> tuple[np.ndarray, bool]:
-        """Indexes, and whether they only stand in for an empty share, which gets its shapes from them."""
-        share = np.array_split(batch, self._runner.size)[self._runner.rank]
-        return (share, False) if len(share) else (batch[:1], True)
-
-
-class _Fetcher(torch.utils.data.Dataset):
-    def __init__(self, loader: Any) -> None:
-        self._dataset, self._collate = loader.dataset, loader.collate_fn
-        self._batched = loader.batch_sampler is not None
-
-    def __getitem__(self, share: tuple[Any, bool]) -> Any:
-        indexes, empty = share
-        if not self._batched:
-            return self._collate(self._dataset[indexes])
-        batch = self._collate(self._samples(indexes.tolist() if isinstance(indexes, np.ndarray) else indexes))
-        return _emptied(batch) if empty else batch
-
-    def _samples(self, indexes: Sequence[Any]) -> Any:
-        if fetch := getattr(self._dataset, "__getitems__", None):
-            return fetch(indexes)
-        return [self._dataset[index] for index in indexes]
-
 
 def _emptied(batch: Any) -> Any:
     emptied = map_tensors(lambda tensor: tensor[:0] if tensor.ndim else tensor, batch)
     return () if count_rows(emptied) else emptied
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch

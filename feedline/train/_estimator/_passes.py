@@ -18,7 +18,8 @@ import numpy as np
 from feedline._hashing import derive_key
 from feedline.errors import ConfigError, DataError
 from feedline.models._accumulators import Mean
-from feedline.models._torch import Tensor, nn, torch
+from feedline.models._losses import takes_binary_logits
+from feedline.models._torch import Tensor, torch
 from feedline.train import _randomness
 from feedline.train._estimator._batches import fit_target, spread
 from feedline.train._estimator._callbacks import Hooks
@@ -32,16 +33,18 @@ _PROGRESS_SECONDS = 0.25
 def fit(runner: EstimatorRunner, job: Fit) -> None:
     runner.hooks, runner.stop = [job.hooks.main, *job.hooks.others], False
     runner.num_epochs = len(job.epochs) if job.epochs else None
+    runner.hooks_may_stop = bool(job.hooks.others) or job.hooks.replaces("after_train_iter", "on_iter_backward")
+    runner.draw = job.epochs.start if job.epochs else job.last_step or 0
     training = job.training.open(runner, "train")
     validation = job.validation.open(runner, "val") if job.validation else None
     runner.call_hooks("before_run")
-    while not _anyone_stops(runner) and (
+    while not runner.anyone_stops() and (
         runner.epochs in job.epochs if job.epochs else runner.global_step < (job.last_step or 0)
     ):
         # Seeded by the epoch, so that one which is redone after a restart draws the same numbers.
         _randomness.seed_everything(derive_key("epoch", runner.blueprint.seed, runner.rank, runner.epochs))
         runner.call_hooks("before_train_epoch")
-        if _anyone_stops(runner):
+        if runner.anyone_stops():
             break
         began, timers = time.perf_counter(), _Timers()
         figures = _train(runner, job, training, timers)
@@ -85,7 +88,7 @@ def predict(runner: EstimatorRunner, hooks: Hooks, batches: Iterable[Any], keep:
 
 
 def _train(runner: EstimatorRunner, job: Fit, batches: Iterable[Any], timers: _Timers) -> Figures:
-    main, own_loss, own_last_loss = job.hooks.main, Mean(), math.nan
+    main, own_loss, own_last_loss, own_rows = job.hooks.main, Mean(), math.nan, 0
     update = main.on_iter_backward
     if job.hooks.replaces("on_iter_backward") and runner.size > 1:
         update = partial(_on_global_gradients, update)
@@ -97,10 +100,11 @@ def _train(runner: EstimatorRunner, job: Fit, batches: Iterable[Any], timers: _T
             raise ConfigError(f"on_iter_forward must set runner.loss to a tensor, but it is {runner.loss!r}.")
 
     def backward(_: Runner) -> None:
-        nonlocal own_last_loss
+        nonlocal own_last_loss, own_rows
         with timers.timing("bwd"):
             update(runner)
-        if runner.rows:
+        own_rows += runner.rows
+        if runner.weight:
             own_last_loss = runner.loss.item()
             own_loss.add_mean(own_last_loss, runner.rows)
 
@@ -117,7 +121,7 @@ def _train(runner: EstimatorRunner, job: Fit, batches: Iterable[Any], timers: _T
         counts = {"epoch": runner.epochs + 1, "batch_count": totals.steps, "num_samples": rows}
         return counts | {"train_loss": math.nan if loss is None else loss, "last_train_loss": last_loss}
 
-    own = record(own_loss.count, own_loss.result(), own_last_loss)
+    own = record(own_rows, own_loss.result(), own_last_loss)
     return Figures(record(totals.rows, totals.loss, totals.last_loss), runner.collectives.gather(own))
 
 
@@ -146,7 +150,7 @@ def _validate(
             hooks.main.on_val_forward(runner)
         rows, batch_count = rows + runner.rows, batch_count + 1
         if runner.loss is not None:
-            loss.add_mean(float(runner.loss), runner.rows)
+            loss.add_mean(float(runner.loss), runner.weight)
         _score(runner, metrics, tallies)
 
     runner.call_hooks("before_val_epoch")
@@ -178,7 +182,7 @@ def _score(runner: EstimatorRunner, metrics: Mapping[str, Any], tallies: Mapping
     for name, metric in metrics.items():
         if not hasattr(metric, "new_tally"):
             tallies[name].add_mean(float(metric(output, target)), runner.rows)
-        elif getattr(metric, "reads_probabilities", False) and isinstance(runner.criterion, nn.BCEWithLogitsLoss):
+        elif getattr(metric, "reads_probabilities", False) and takes_binary_logits(runner.criterion):
             tallies[name].add(output.double().sigmoid(), target)
         else:
             tallies[name].add(output, target)
@@ -198,11 +202,6 @@ def _with_profile(runner: EstimatorRunner, figures: Figures, timers: _Timers) ->
     mean = {name: float(np.mean([each[name] for each in profiles if name in each])) for name in names}
     by_rank = [own | {"profile": profile} for own, profile in zip(figures.by_rank, profiles, strict=True)]
     return Figures(figures.overall | {"profile": mean}, by_rank)
-
-
-def _anyone_stops(runner: EstimatorRunner) -> bool:
-    runner.stop = any(runner.collectives.gather(bool(runner.stop)))
-    return runner.stop
 
 
 @contextlib.contextmanager

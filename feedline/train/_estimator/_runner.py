@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedline.errors import ConfigError
+from feedline.models._losses import weight_of
 from feedline.models._torch import Tensor, nn, torch
 from feedline.train import _randomness
 from feedline.train._checkpoints import Checkpoint
 from feedline.train._estimator import _batches
-from feedline.train._estimator._blueprint import Blueprint, required_arguments
+from feedline.train._estimator._blueprint import Blueprint
 from feedline.train._estimator._jobs import SaveFile
-from feedline.train._loop import Runner, worker_device
-from feedline.train._recipe import fitting
+from feedline.train._loop import Runner, is_lazy, worker_device
+from feedline.train._recipe import fitting, required_arguments
 from feedline.train._state import encode_state
 
 
@@ -21,6 +22,8 @@ class EstimatorRunner(Runner):
     def __init__(self, blueprint: Blueprint) -> None:
         _randomness.seed_everything(blueprint.seed)
         model = blueprint.make_model().to(worker_device())
+        if is_lazy(model):
+            raise ConfigError("The model has lazy layers. Call it once in model_creator, so that they have shapes.")
         criterion = blueprint.make_loss()
         optimizer = blueprint.make_optimizer(model)
         super().__init__(
@@ -39,6 +42,8 @@ class EstimatorRunner(Runner):
         """Completed, over every `fit` so far."""
         self.num_epochs: int | None = None
         """That the current `fit` was asked for."""
+        self.draw = 0
+        """Tells one `fit` from the last, and is the same after a restart."""
         self.batch_idx = -1
         self.epoch_stats: dict[str, Any] = {}
         self.train_loader: Any = None
@@ -64,6 +69,7 @@ class EstimatorRunner(Runner):
         self.output = _batches.call_model(self.model, features, self.arity)
         self.target = _batches.fit_target(target, self.output, self.criterion)
         self.loss = _batches.mean_loss(self.criterion, self.output, self.target)
+        self.weight = weight_of(self.criterion, self.target, self.rows)
 
     def compute_prediction(self) -> None:
         output = _batches.call_model(self.model, self.batch, self.arity)
@@ -78,7 +84,7 @@ class EstimatorRunner(Runner):
         """A user's own update must happen here too, or the workers' weights would drift apart."""
         shared = self.share_gradients()
         self.output, self.target = torch.empty(0), torch.empty(0)
-        self.loss = torch.tensor(shared.loss_sum / shared.rows, device=self.device, requires_grad=True)
+        self.loss = torch.tensor(shared.loss, device=self.device, requires_grad=True)
         gradients = {each: None if each.grad is None else each.grad.clone() for each in self.parameters()}
 
         def hand_over(_: Tensor) -> None:
@@ -87,6 +93,14 @@ class EstimatorRunner(Runner):
 
         self.loss.register_hook(hand_over)
         self.backward(self)
+
+    def _count_rows(self, batch: Any) -> int:
+        rows = super()._count_rows(batch)
+        if isinstance(batch, list | tuple) and len(batch) > 1:
+            first, target = (list(getattr(each, "shape", ())) for each in (batch[0], batch[-1]))
+            if len(first) > 1 and target and target[0] == first[1]:  # A recurrent network's (time, rows, ...).
+                return target[0]
+        return rows
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"epochs": self.epochs}

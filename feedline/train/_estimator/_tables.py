@@ -19,12 +19,20 @@ from feedline.train import _randomness
 from feedline.train._estimator._batches import as_floats, float_type, map_tensors
 from feedline.train._estimator._feeds import TableFeed
 from feedline.train._estimator._jobs import Phase
-from feedline.train._estimator._loaders import WORKER_OPTIONS
 from feedline.train._estimator._runner import EstimatorRunner
 from feedline.train._nested import count_rows
 from feedline.train._shards._shard import numbers
 
 _MOST_BATCHES_AT_ONCE = 256
+_WORKER_OPTIONS = (
+    "num_workers",
+    "pin_memory",
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "prefetch_factor",
+)
+"""The options of a `DataLoader` that say how batches are made, not which."""
 
 
 class TableBatches:
@@ -56,13 +64,12 @@ class TableBatches:
         else:
             shares = self._table.read(self._order(), range(len(self)), self._batch_size, runner.rank, runner.size)
         batches = self._converted(shares)
-        # A collate_fn expects labels.
-        collate = None if self._phase == "pred" else config.get("collate_fn")
-        options = {name: config[name] for name in WORKER_OPTIONS if name in config and name != "persistent_workers"}
+        collate = config.get("collate_fn")
+        options = {name: config[name] for name in _WORKER_OPTIONS if name in config}
         if not (collate or options):
             return batches
         # Rows are read here, since a forked process cannot reach Ray, and go to the loader's processes as its keys.
-        finish = partial(_collated, collate, self._floats)
+        finish = partial(_collated_without_labels if self._phase == "pred" else _collated, collate, self._floats)
         return iter(
             torch.utils.data.DataLoader(_Echo(), batch_size=None, sampler=batches, collate_fn=finish, **options)
         )
@@ -150,6 +157,16 @@ def _collated(collate: Callable[[list[Any]], Any] | None, floats: torch.dtype, b
         return batch
     pair = (batch[0] if len(batch) == 2 else tuple(batch[:-1]), batch[-1])
     return as_floats(collate([map_tensors(partial(_row, row), pair) for row in range(rows)]), floats)
+
+
+def _collated_without_labels(collate: Callable[[list[Any]], Any] | None, floats: torch.dtype, batch: list[Any]) -> Any:
+    """The features must go through the `collate_fn` as they did in training, and it expects labels."""
+    if collate is None:
+        return batch
+    try:
+        return list(_collated(collate, floats, [*batch, torch.zeros(count_rows(batch), dtype=torch.int64)])[:-1])
+    except Exception as error:
+        raise ConfigError(f"In predict, the config's collate_fn gets 0 for each label. It raised {error!r}.") from error
 
 
 def _row(row: int, tensor: Tensor) -> Any:

@@ -73,15 +73,20 @@ def count_rows(data: Any) -> int:
 
 
 def _arrays(data: Any) -> Iterator[Any]:
-    if isinstance(data, Mapping | list | tuple):
+    if _is_list_of_values(data) or getattr(data, "shape", None):
+        yield data
+    elif isinstance(data, Mapping | list | tuple):
         for item in data.values() if isinstance(data, Mapping) else data:
             yield from _arrays(item)
-    elif getattr(data, "shape", None):
-        yield data
     else:
         raise ConfigError(
             f"XShards hold pandas frames, arrays, or dicts, lists or tuples of arrays, not a {type(data).__name__}."
         )
+
+
+def _is_list_of_values(data: Any) -> bool:
+    """Such as ids beside the arrays."""
+    return isinstance(data, list) and bool(data) and isinstance(data[0], str | int | float)
 
 
 def _combined(alike: list[Any], combine: Callable[[list[Any]], Any]) -> Any:
@@ -89,7 +94,7 @@ def _combined(alike: list[Any], combine: Callable[[list[Any]], Any]) -> Any:
     first = alike[0]
     if isinstance(first, Mapping):
         return {key: _combined([each[key] for each in alike], combine) for key in first}
-    if isinstance(first, list | tuple):
+    if isinstance(first, list | tuple) and not any(map(_is_list_of_values, alike)):
         return type(first)(_combined(list(items), combine) for items in zip(*alike, strict=True))
     return combine(alike)
 

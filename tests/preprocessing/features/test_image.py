@@ -1,4 +1,5 @@
 import http.server
+import io
 import os
 import threading
 from functools import partial
