@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -268,7 +269,7 @@ def _start_embedded() -> None:
     node = require("ray._private.node", "ray").Node
     # The API server asks cloud metadata addresses where it runs, even with the dashboard and usage statistics off.
     # The monitor is the autoscaler, which has nothing to do on one machine.
-    with replaced(node, "start_api_server", _do_nothing), replaced(node, "start_monitor", _do_nothing):
+    with replaced(node, "start_api_server", _do_nothing), replaced(node, "start_monitor", _do_nothing), _apart():
         try:
             sys.modules["ray"].init(
                 address="local", include_dashboard=False, logging_level=logging.ERROR, _node_ip_address="127.0.0.1"
@@ -276,6 +277,14 @@ def _start_embedded() -> None:
         except Exception as error:  # a start that times out is a bare Exception
             raise ClusterError(f"Cannot start Ray on this machine: {error}") from error
     logger.info("Started an embedded Ray cluster")
+
+
+def _apart() -> contextlib.AbstractContextManager[None]:
+    """Keep Ray's servers out of our process group, so that they outlive a SIGTERM to it while we checkpoint."""
+    if not require("ray._private.utils", "ray").detect_fate_sharing_support():
+        return contextlib.nullcontext()  # Only the group would end them if we were killed.
+    services = require("ray._private.services", "ray")
+    return replaced(services, "ConsolePopen", partial(services.ConsolePopen, process_group=0))
 
 
 @contextlib.contextmanager

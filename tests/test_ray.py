@@ -141,3 +141,21 @@ def test_frames_end_with_their_cluster_and_the_next_one_works(tmp_path):
             assert not ray.is_initialized()
         """,
     )
+
+
+def test_an_embedded_cluster_outlives_a_signal_to_the_process_group(tmp_path):
+    run_script(
+        tmp_path,
+        """
+        import os, signal, time, ray
+        from feedline import _ray
+
+        if os.getpgrp() != os.getpid():
+            os.setpgrp()
+        with _ray.connect():
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            os.killpg(os.getpid(), signal.SIGTERM)
+            time.sleep(1)
+            assert ray.get(ray.remote(lambda: 7).remote(), timeout=20) == 7
+        """,
+    )
