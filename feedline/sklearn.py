@@ -37,7 +37,8 @@ _DATE_FIELDS = ("year", "month", "day", "weekday", "day_of_year", "hour", "minut
 class FeedlineTransformer(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[name-defined]
     """Turns a table into a float64 matrix: each input feature's tensor, flattened, side by side.
 
-    It fits on all the rows that it is given and drops none, so a config's split, sampling and `drop_row` do not apply.
+    It fits on all the rows that it is given and drops none, so a config's split, sampling and `drop_row` do not apply;
+    a number that would have been dropped is filled with the mean.
     Nor does it ever return a config's output features. Without a config, the features are inferred.
 
     After `fit`, `preprocessor_` is the fitted `Preprocessor`, and `categorical_` says which columns are category codes.
@@ -110,9 +111,11 @@ def _inputs_only(config: Config, source: Source, engine: PandasEngine) -> tuple[
     outputs = [feature for feature in config.output_features if has_column(source, feature.source_column)]
     resolved, notes = resolve(config.model_copy(update={"output_features": outputs}), source, engine)
     settings = resolved.model_dump(include={"input_features", "defaults", "source"}, exclude_unset=True)
-    for entry in (*settings.get("input_features", ()), *settings.get("defaults", {}).values()):
+    typed = [(entry["type"], entry) for entry in settings.get("input_features", ())]
+    for kind, entry in (*typed, *settings.get("defaults", {}).items()):
         if entry.get("preprocessing", {}).get("missing_value_strategy") == "drop_row":
             del entry["preprocessing"]["missing_value_strategy"]
+            entry["preprocessing"] |= {"missing_value_strategy": "fill_with_mean"} if kind == "number" else {}
     return Config.load(settings), notes
 
 

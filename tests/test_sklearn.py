@@ -29,6 +29,7 @@ def test_it_fits_on_every_row_and_drops_none(tmp_path, monkeypatch):
     matrix = FeedlineTransformer(settings).fit_transform(X)
     assert (matrix.shape, matrix.dtype) == ((300, 2), np.float64)
     np.testing.assert_allclose(matrix[:, 1], (X["price"] - X["price"].mean()) / X["price"].std(), rtol=1e-6)
+    np.testing.assert_allclose(matrix[X["size"].isna(), 0], 0, atol=1e-6)
     assert not list(tmp_path.iterdir())
 
 

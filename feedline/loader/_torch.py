@@ -14,6 +14,8 @@ from feedline.loader._stream import views
 if TYPE_CHECKING:
     from feedline.loader._dataset import Dataset
 
+_MOST_LOADER_WORKERS = 1024
+
 
 class TorchBatches(torch.utils.data.IterableDataset):
     def __init__(
@@ -38,6 +40,7 @@ class TorchBatches(torch.utils.data.IterableDataset):
         self._seed = seed
         # In shared memory, so that a DataLoader's persistent workers see `set_epoch`.
         self._start = torch.tensor([epoch, start_step]).share_memory_()
+        self._finished = torch.zeros(_MOST_LOADER_WORKERS, dtype=torch.bool).share_memory_()
         self._step = start_step
 
     def __len__(self) -> int:
@@ -46,16 +49,20 @@ class TorchBatches(torch.utils.data.IterableDataset):
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
         epoch, start_step = self._start.tolist()
         steps = range(start_step, self._dataset.steps(self._batch_size))
-        if worker := torch.utils.data.get_worker_info():
-            steps = steps[worker.id :: worker.num_workers]  # a DataLoader asks its workers in turn
+        worker = torch.utils.data.get_worker_info()
+        own, workers = (worker.id, worker.num_workers) if worker else (0, 1)
+        steps = steps[own::workers]  # a DataLoader asks its workers in turn
+        self._finished[own] = False
         order = (self._seed, epoch) if self._shuffle else None
         cut = _copies if worker else tensor_views
         batches = self._dataset._stream(steps, self._batch_size, order, self._rank, self._world_size, cut)
         for step, batch in zip(steps, batches, strict=True):
             self._step = step + 1
             yield batch
-        if not worker:
+        self._finished[own] = True
+        if self._finished[:workers].all():  # A resumed place holds for one pass.
             self._start[1] = 0
+            self._finished.zero_()
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next iteration's order. A resumed epoch keeps its place."""

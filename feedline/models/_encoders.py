@@ -127,9 +127,12 @@ class TimeseriesEncoder(FlatEncoder):
     def __init__(self, feature: Feature) -> None:
         super().__init__(feature)
         self.shapes = nn.Conv1d(1, _WIDTH // 2, 7, padding=3)
+        self._padding = feature.options.padding_value
 
     def forward(self, values: Tensor) -> Tensor:
         standard = self.standard(values)
+        # Beside air pressures, a padding of zero lies a hundred deviations out and would drown them.
+        standard = torch.where(values == self._padding, standard.clamp(-3, 3), standard)
         found = self.shapes(standard[:, None]).relu()
         return self.linear(standard) + torch.cat([found.mean(dim=2), found.amax(dim=2)], dim=1)
 

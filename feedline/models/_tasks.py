@@ -113,7 +113,9 @@ class CategoryTask(Task):
         return {"predictions": self.feature.decode(chosen.numpy()), "probability": pa.array(probability)}
 
     def naive_output(self) -> Tensor:
-        return torch.tensor(self.feature.metadata["counts"], dtype=torch.float64).clamp(min=1e-6).log().float()
+        counts = torch.tensor(self.feature.metadata["counts"], dtype=torch.float64)
+        # Where a class was seen just once, others were never seen, and a baseline sure of the opposite loses to noise.
+        return counts.clamp(min=0.5 if (counts == 1).any() else 1e-6).log().float()
 
     def new_tally(self) -> Tally:
         return {"accuracy": Mean(), "confusion": Histogram((_CLASSES_SHOWN + 1) ** 2)}

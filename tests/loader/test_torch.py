@@ -57,6 +57,7 @@ def test_a_dataloaders_workers_give_the_epochs_batches_in_order(train, workers, 
 
     batches.load_state_dict({"epoch": 5, "step": 1})
     assert rows(loader) == rows(train.batches(batch_size, seed=3, epoch=5))[1:]
+    assert rows(loader) == rows(train.batches(batch_size, seed=3, epoch=5))
 
 
 @pytest.mark.distributed

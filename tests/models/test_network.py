@@ -109,6 +109,7 @@ EXAMPLES = [
     ("set", lambda random, yes: [f"w{random.integers(9)}", str(yes)], {}),
     ("vector", lambda random, yes: random.normal([1e6, 1e6 + 600 * yes], 100), {}),
     ("timeseries", lambda random, yes: np.roll([0] * 20 + ([5, -5] if yes else [-5, 5]), random.integers(20)), {}),
+    ("timeseries", lambda random, yes: random.normal(1013 + 4 * yes, 0.5, random.integers(3, 20)), {}),
     ("date", lambda random, yes: str(np.datetime64("2020-01-04") + 7 * random.integers(200) + yes), {}),
     ("h3", lambda random, yes: CELLS[yes], {}),
     (

@@ -60,3 +60,12 @@ def test_the_baseline_predicts_the_training_mean_and_commonest_class():
     found = baseline_scores(data.test)
     assert found["price"]["mae"] == pytest.approx(3)
     assert (found["kind"]["accuracy"], found["sold"]["accuracy"], found["sold"]["roc_auc"]) == (1 / 3, 1 / 3, 0.5)
+
+
+def test_the_baseline_allows_for_classes_that_training_never_saw():
+    sets = {
+        "training_set": pd.DataFrame({"x": range(5), "y": list("aabbc")}),
+        "test_set": pd.DataFrame({"x": [0], "y": ["d"]}),
+    }
+    data = feedline.LocalBackend().preprocess(config={"output_features": [{"name": "y"}]}, **sets)
+    assert baseline_scores(data.test)["y"]["loss"] == pytest.approx(np.log(11))

@@ -98,7 +98,11 @@ def _warnings(run: Run, found: Sequence[Finding]) -> Any:
         groups.append(tag("div", tag("h3", kind), tag("div", tag("ul", first), more), class_=f"finding {level}"))
     if not run.figures.reading:
         return [groups, tag("p", "Leaks, drift and unknown categories are checked only by ", _command(), ".")]
-    return groups or tag("p", "None: no leak, drift, id, constant column or unknown category was found.")
+    return groups or tag(
+        "p",
+        "None: no leak, drift, id, constant column or unknown category was found. "
+        "The check for leaks sees one column at a time, in bins, and not the words of a text.",
+    )
 
 
 def _command() -> Html:

@@ -52,7 +52,8 @@ class _Tally(Summary):
         for target in plan.targets:
             ordered = isinstance(plan.axes[target], Grid)
             classes = min(plan.axes[target].size, _MOST_CLASSES)
-            codes = cells[target].astype(np.float64) if ordered else np.minimum(cells[target], classes - 1)
+            # Many classes are pooled in turn: one pool of all the rare ones would be easy to predict.
+            codes = cells[target].astype(np.float64) if ordered else cells[target] % classes
             for name, own in cells.items():
                 size = plan.axes[name].size
                 found = (

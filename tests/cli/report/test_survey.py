@@ -99,3 +99,13 @@ def test_extreme_numbers_are_all_counted(local, values):
     _, columns = surveyed(local, frame, config(feature("x", "number"), outputs=[feature("y", "number")]))
     counts = columns["x"].distribution.counts if columns["x"].distribution else {}
     assert sum(map(sum, counts.values())) == frame["x"].notna().sum()
+
+
+def test_telling_the_commonest_classes_apart_is_no_leak(local):
+    random = np.random.default_rng(0)
+    y = np.where(random.random(6_000) < 0.3, random.integers(14, size=6_000), random.integers(14, 114, 6_000))
+    frame = pd.DataFrame({"some": np.minimum(y, 14), "copy": y, "y": y})
+    settings = config(feature("some", "category"), feature("copy", "category"), outputs=[feature("y", "category")])
+    _, columns = surveyed(local, frame, settings)
+    assert columns["some"].explains["y"] < 0.35
+    assert columns["copy"].explains["y"] == 1
