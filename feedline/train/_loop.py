@@ -141,7 +141,7 @@ class Runner:
                 totals.data_seconds += time.perf_counter() - began
                 shared = self._step()
                 totals.seconds += time.perf_counter() - began
-                self.stop = shared.stop
+                self.stop = self.stop or shared.stop
                 if not shared.rows:
                     return totals
                 self.global_step += 1

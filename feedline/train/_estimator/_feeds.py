@@ -19,7 +19,6 @@ from feedline.loader._order import share_sizes
 from feedline.preprocessing._encoding import tensor_column
 from feedline.sources import unify
 from feedline.sources._source import loosely
-from feedline.train._estimator import _spark
 from feedline.train._estimator._jobs import Phase
 from feedline.train._estimator._xshards import XShards, count_rows
 from feedline.train._shards import SharedTable, share
@@ -51,7 +50,10 @@ class CreatorFeed:
         from feedline.train._estimator._loaders import create, deal
 
         handed = max(1, int(share_sizes(self.batch_size, runner.size)[runner.rank]))
-        loader = create(runner, "train" if phase == "train" else "val", self.creator, handed)
+        if phase == "train":
+            loader = create(runner, "train", self.creator, handed, draw=runner.draw)
+        else:
+            loader = create(runner, "val", self.creator, handed)
         setattr(runner, "train_loader" if phase == "train" else "val_loader", loader)
         return deal(runner, loader, handed=handed, batch_size=self.batch_size)
 
@@ -95,7 +97,7 @@ def feeding(
         raise ConfigError("Say which column the model is to predict, with label_cols.")
     labels = list(columns.labels or ()) if labelled else []
     wanted = None if whole or not columns.features else [*columns.features, *labels]
-    with share(_spark.with_arrays(data) if _spark.is_frame(data) else data, wanted) as table:
+    with share(data, wanted) as table:
         if labelled and not len(table):
             raise DataError("The data has no rows.")
         known = table.schema.names

@@ -20,9 +20,9 @@ from feedline.train._estimator._runner import EstimatorRunner
 from feedline.train._nested import count_rows
 
 
-def create(runner: EstimatorRunner, phase: Phase, creator: Callable[..., Any], *arguments: Any) -> Any:
+def create(runner: EstimatorRunner, phase: Phase, creator: Callable[..., Any], *arguments: Any, draw: int = 0) -> Any:
     """With one seed everywhere, so that a creator which draws or splits at random gives every worker the same."""
-    with _randomness.seeded(derive_key("loader", runner.blueprint.seed, phase, runner.draw if phase == "train" else 0)):
+    with _randomness.seeded(derive_key("loader", runner.blueprint.seed, phase, draw)):
         return creator(dict(runner.config), *arguments)
 
 
@@ -77,6 +77,8 @@ class _Dealt:
         self._own = copy.copy(loader)
         vars(self._own).update({"sampler" if loader.batch_sampler is None else "batch_sampler": self._shares})
         self._own._iterator = None
+        if type(loader).__iter__ is not torch.utils.data.DataLoader.__iter__ and not _is_empty(self._own):
+            self._own.__class__ = torch.utils.data.DataLoader  # It ignores its sampler, and could not be dealt out.
 
     def __len__(self) -> int:
         if not self._batch_size:
@@ -105,6 +107,13 @@ class _Dealt:
             if self._batch_size:
                 return np.array(list(loader.sampler))
             return list(loader.sampler if loader.batch_sampler is None else loader.batch_sampler)
+
+
+def _is_empty(loader: Any) -> bool:
+    try:
+        return next(iter(loader), None) is None
+    except Exception:
+        return False
 
 
 def _emptied(batch: Any) -> Any:

@@ -17,15 +17,6 @@ def is_frame(data: Any) -> bool:
     return is_instance_of(data, "pyspark.sql", "DataFrame")
 
 
-def with_arrays(frame: Any) -> Any:
-    """Spark ML's vectors, such as `VectorAssembler` makes, as plain arrays."""
-    vectors = [field.name for field in frame.schema if type(field.dataType).__name__ == "VectorUDT"]
-    if not vectors:
-        return frame
-    to_array = require("pyspark.ml.functions", "spark").vector_to_array
-    return frame.withColumns({name: to_array(frame[f"`{name.replace('`', '``')}`"]) for name in vectors})
-
-
 def with_column(pinned: Any, name: str, kind: pa.DataType, between: Callable[[int, int], pa.Array]) -> Any:
     """A checkpointed frame, whose rows cannot move, with a column that is read now by their positions."""
     partition = require("pyspark.sql.functions", "spark").spark_partition_id()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -163,6 +164,12 @@ def _collated_without_labels(collate: Callable[[list[Any]], Any] | None, floats:
     """The features must go through the `collate_fn` as they did in training, and it expects labels."""
     if collate is None:
         return batch
+    reorders, places = False, torch.arange(count_rows(batch))
+    with contextlib.suppress(Exception):  # It may take no such labels, which shows nothing.
+        after = _collated(collate, floats, [*batch, places])[-1].flatten().long()
+        reorders = after.sort().values.equal(places) and not after.equal(places)
+    if reorders:
+        raise ConfigError("The config's collate_fn reorders a batch, so predictions would not stay with their rows.")
     try:
         return list(_collated(collate, floats, [*batch, torch.zeros(count_rows(batch), dtype=torch.int64)])[:-1])
     except Exception as error:

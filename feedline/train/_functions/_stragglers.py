@@ -35,12 +35,12 @@ def refusing_lone_collectives() -> Iterator[None]:
 
 
 def _may_be_in_collective(thread: int) -> bool:
-    if (frame := sys._current_frames().get(thread)) is None:
+    """A GPU's collectives hold up whatever comes next. Gloo's block in torch's own code, or in a handle's `wait`."""
+    frame = sys._current_frames().get(thread)
+    if frame is None or frame.f_code.co_name in ("send", "recv"):
         return False
-    return frame.f_globals.get("__name__", "").startswith(_WAITING_MODULES) and frame.f_code.co_name not in (
-        "send",
-        "recv",
-    )
+    in_torch = frame.f_globals.get("__name__", "").startswith(_WAITING_MODULES)
+    return in_torch or "wait" in frame.f_code.co_names or current().gpu is not None
 
 
 def _watch(group: Any, store: Any, key: str, done: threading.Event, thread: int) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from feedline.errors import TrainingError
+from feedline.errors import ConfigError, TrainingError
 from feedline.train import Callback, MainCallback, Recall, XShards
 from tests.train.estimator import task
 from tests.train.estimator.task import BATCH, COLUMNS, FEATURES, ROWS, InStep, assert_same_weights
@@ -50,6 +50,28 @@ def test_a_loader_s_subclass_iterates_its_own_way(estimator):
 
     estimator.fit(doubled, batch_size=BATCH)
     assert_same_weights(estimator.get_model(), task.plainly_trained(1)[0])
+
+
+@on_one_backend
+def test_a_loader_that_ignores_its_sampler_still_gives_each_row_once(estimator):
+    class Slicing(DataLoader):
+        def __iter__(self):
+            return (self.dataset[at : at + self.batch_size] for at in range(0, ROWS, self.batch_size))
+
+    def sliced(config, batch_size):
+        return Slicing(TensorDataset(*task.tensors(task.frame())), batch_size)
+
+    assert estimator.fit(sliced, batch_size=BATCH)[0]["num_samples"] == ROWS
+
+
+@on_one_backend
+def test_a_stop_after_the_update_ends_the_fit(estimator):
+    class Once(MainCallback):
+        def on_iter_backward(self, runner):
+            super().on_iter_backward(runner)
+            runner.stop = runner.rank == 2
+
+    assert [epoch["batch_count"] for epoch in estimator.fit(task.loader, 2, callbacks=Once())] == [1]
 
 
 @on_one_backend
@@ -127,12 +149,15 @@ def test_weighted_and_ignored_classes_and_a_collate_fn(ray_session):
         np.testing.assert_allclose(np.stack(estimator.predict(rows)["prediction"]), net(x).detach(), atol=1e-4)
 
 
-def test_metrics_know_logits_from_the_loss_function_too(ray_session):
+def test_a_functional_loss_of_logits_and_a_collate_fn_that_reorders(ray_session):
     def model(config):
         net = nn.Linear(3, 1)
         net.load_state_dict({"weight": torch.zeros(1, 3), "bias": torch.tensor([0.2])})
         return net
 
     loss = nn.functional.binary_cross_entropy_with_logits
-    with task.estimator(model_creator=model, loss_creator=loss, metrics=Recall()) as estimator:
+    config = {"collate_fn": lambda pairs: torch.utils.data.default_collate(pairs[::-1])}
+    with task.estimator(model_creator=model, loss_creator=loss, metrics=Recall(), config=config) as estimator:
         assert estimator.evaluate(task.frame(), **COLUMNS)["Recall"] == 1
+        with pytest.raises(ConfigError, match="reorders a batch"):
+            estimator.predict(task.frame(), feature_cols=FEATURES)
