@@ -47,7 +47,8 @@ class Backend:
     supports_lazy_load: ClassVar[bool] = True
 
     def __new__(cls, *_: Any, **arguments: Any) -> Self:
-        check_keywords(cls, arguments, cls.__name__)
+        if cls.__module__.startswith("feedline."):  # A toolkit's own may take more from its `**kwargs`.
+            check_keywords(cls, arguments, cls.__name__)
         return super().__new__(cls)
 
     def __init__(

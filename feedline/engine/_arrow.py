@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 
 from feedline.errors import DataError
+from feedline.sources._cells import field_of
 from feedline.sources._reader import bare_rows
 from feedline.sources._values import is_text
 
-_MIXTURE = {b"feedline": b"mixture"}
 _NULLABLE = {pa.bool_(): pd.BooleanDtype(), pa.uint64(): pd.UInt64Dtype()} | {
     kind: pd.Int64Dtype() for kind in (pa.int8(), pa.int16(), pa.int32(), pa.int64())
 }
@@ -30,11 +30,6 @@ def to_arrow(frame: pd.DataFrame | pa.Table, columns: Collection[str] | None = N
         return bare_rows(len(frame))
     fields, arrays = zip(*(_with_field(name, frame.iloc[:, at]) for at, name in chosen), strict=True)
     return pa.table(list(arrays), schema=pa.schema(fields))
-
-
-def is_mixture(field: pa.Field) -> bool:
-    """Whether `to_arrow` made this text of values of several types."""
-    return field.metadata == _MIXTURE
 
 
 def to_pandas(table: pa.Table, first_row: int = 0, *, nullable: Collection[str] = ()) -> pd.DataFrame:
@@ -74,8 +69,8 @@ def _with_field(name: str, series: pd.Series) -> tuple[pa.Field, pa.Array | pa.C
         column = _column(series)
     except UnicodeEncodeError as error:
         raise DataError(f"Column {name!r}: {error.object[:80]!r} holds half of a surrogate pair.") from None
-    mixed = series.dtype == object and is_text(column.type) and pd.api.types.infer_dtype(series).startswith("mixed")
-    return pa.field(name, column.type, metadata=_MIXTURE if mixed else None), column
+    mixed = series.dtype == object and is_text(column.type) and pd.api.types.infer_dtype(series) != "string"
+    return field_of(name, column.type, series.dropna() if mixed else ()), column
 
 
 def _column(series: pd.Series) -> pa.Array | pa.ChunkedArray:

@@ -109,7 +109,10 @@ class DataFrameEngine(TaskRunner):
     def measured_partitions(self, df: Frame) -> tuple[list[Handle], list[int]]:
         """The computed partitions, with the position at which each starts and the last one stops."""
         handles = self.keep(self.partitions(df))
-        return handles, [0, *itertools.accumulate(self.gather([self.submit(len, handle) for handle in handles]))]
+        return handles, self._edges(handles)
+
+    def _edges(self, handles: Sequence[Handle]) -> list[int]:
+        return [0, *itertools.accumulate(self.gather([self.submit(len, handle) for handle in handles]))]
 
     def map_objects(self, series: Frame, map_fn: Callable[[Any], Any], meta: Any = None) -> Frame:
         """`map_fn` of each value."""

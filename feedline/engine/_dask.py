@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from feedline import _ray
@@ -148,21 +147,33 @@ class DaskEngine(DataFrameEngine):
             return series.map_partitions(map_fn, meta=meta)
 
     def df_like(self, df: Frame, proc_cols: Mapping[Any, Frame]) -> Frame:
-        # Unless it knows the divisions, Dask aligns columns by a shuffle, which loses the rows' order.
-        handles, edges = self.measured_partitions(df)
+        df = self.from_pandas(df) if is_pandas(df) else df
+        series = {name: each for name, each in proc_cols.items() if isinstance(each, pd.Series | self.df_lib.Series)}
+        if df.known_divisions and all(getattr(each, "divisions", None) == df.divisions for each in series.values()):
+            with self._as_default():
+                return super().df_like(df, proc_cols)
+        # Otherwise Dask would align the columns by a shuffle, which loses the rows' order.
+        handles, *parts = self._kept_together([df, *series.values()])
         indexes = self.keep([self.submit(operator.attrgetter("index"), handle) for handle in handles])
-        columns = [self._cut_like(column, indexes, edges) for column in proc_cols.values()]
-        frames = [self.submit(partial(_frame_of, list(proc_cols)), *row) for row in zip(indexes, *columns, strict=True)]
-        known = getattr(df, "known_divisions", False) and len(df.divisions) == len(edges)
-        return self.from_partitions(frames, df.divisions if known else None)
+        edges = self._edges(indexes)
+        columns = [self._cut_like(each, indexes, edges) for each in parts]
+        rows = zip(indexes, *columns, strict=True)
+        like = self.from_partitions([self.submit(partial(_frame_of, list(series)), *row) for row in rows])
+        for name in proc_cols.keys() - series.keys():
+            like[name] = proc_cols[name]
+        return like[list(proc_cols)]
 
-    def _cut_like(self, column: Any, indexes: list[Handle], edges: list[int]) -> list[Handle]:
+    def _kept_together(self, frames: list[Frame]) -> list[list[Handle]]:
+        """Each frame's partitions, from one run of whatever work the frames share."""
+        with self._as_default():
+            lazy = [self.from_pandas(each) if is_pandas(each) else each for each in frames]
+            tasks = [each.to_delayed(optimize_graph=False) for each in lazy]
+        kept = iter(self.keep([self.submit(identity, task) for task in itertools.chain(*tasks)]))
+        return [list(itertools.islice(kept, len(each))) for each in tasks]
+
+    def _cut_like(self, handles: list[Handle], indexes: list[Handle], edges: list[int]) -> list[Handle]:
         """A column's values for each of these indexes: by position if that gives the same labels, else by label."""
-        if np.isscalar(column) or column is None:
-            return [self.submit(partial(identity, column))] * len(indexes)
-        if isinstance(column, list | np.ndarray):
-            return [self.submit(partial(identity, column[start:stop])) for start, stop in itertools.pairwise(edges)]
-        handles, own = self.measured_partitions(column)
+        own = self._edges(handles)
         if own[-1] == edges[-1]:
             spans = itertools.pairwise(edges)
             pieces = self.keep([self.submit(_joined, *self._slices(handles, own, *span)) for span in spans])

@@ -25,6 +25,7 @@ from feedline.engine._dask import DaskEngine
 from feedline.engine._modin import ModinEngine
 from feedline.engine._ray_tasks import RayTasks
 from feedline.engine._rows import cut
+from feedline.engine._schedulers import users_client
 from feedline.engine._tasks import Handle, TaskRunner
 from feedline.errors import ConfigError, DataError, FeedlineError
 from feedline.sources import Chunk, Source, SourceOptions, Workers, apply_na_values, open_files, unify
@@ -62,7 +63,9 @@ def open_source(
         return _Partitioned(data.columns, options, runner, partial(runner.partitions, data))
     if is_instance_of(data, "ray.data", "Dataset"):
         blocks = in_order(data)
-        return _Partitioned(blocks.columns() or [], options, RayTasks(), blocks.to_arrow_refs)
+        if not blocks.count():
+            raise DataError("the frame has no rows.")
+        return _Partitioned(blocks.columns(), options, RayTasks(), blocks.to_arrow_refs)
     if is_instance_of(data, "pyspark.sql", "DataFrame"):
         return _OnSpark(data, options)
     raise ConfigError(
@@ -79,11 +82,8 @@ def dask_engine_for(engine: DataFrameEngine) -> DaskEngine:
     """The backend's engine if it is Dask; but a frame may live on the cluster of the user's own client."""
     if isinstance(engine, DaskEngine) and not engine.in_process:
         return engine
-    if "distributed" in sys.modules:
-        try:
-            return DaskEngine(address=sys.modules["distributed"].default_client())
-        except ValueError:
-            pass
+    if client := users_client():
+        return DaskEngine(address=client)
     return engine if isinstance(engine, DaskEngine) else DaskEngine(use_ray=False)
 
 
@@ -230,6 +230,9 @@ def _top(rows: int, columns: list[str], partition: pd.DataFrame | pa.Table) -> p
 def _as_table(partition: pd.DataFrame | pa.Table, columns: list[str]) -> pa.Table:
     if not len(partition):  # it may have lost its columns
         return pa.table(dict.fromkeys(columns, pa.nulls(0)))
+    present = partition.column_names if isinstance(partition, pa.Table) else map(str, partition.columns)
+    if missing := set(columns).difference(present):
+        raise DataError(f"A partition of the frame has no column {listed(sorted(missing))}, which others have.")
     table = to_arrow(partition, columns)
     return from_ray_block(table) if isinstance(partition, pa.Table) else table
 
@@ -237,18 +240,32 @@ def _as_table(partition: pd.DataFrame | pa.Table, columns: list[str]) -> pa.Tabl
 class _OnSpark(_Frame):
     def __init__(self, frame: Any, options: SourceOptions) -> None:
         super().__init__(frame.columns, options)
-        self._frame = frame
+        self._frame = _with_arrays(frame)
 
     def fingerprint(self) -> str:
         return json_digest(self._map(_hash_partition, None, self.columns, None))
 
     def head(self, rows: int) -> pa.Table:
-        return apply_na_values(self._frame.limit(rows).toArrow(), self.options._missing)
+        # As the workers will get them: `toArrow` alone gives times in UTC.
+        table, zone = self._frame.limit(rows).toArrow(), self._frame.sparkSession.conf.get("spark.sql.session.timeZone")
+        for place, field in enumerate(table.schema):
+            if getattr(field.type, "tz", None):
+                table = table.set_column(place, field.name, table[place].cast(pa.timestamp("us", zone)))
+        return apply_na_values(table, self.options._missing)
 
     def _map(self, task: _Task, workers: Any, columns: list[str], stage: str | None) -> list[Any]:
         chosen = by_position(self._frame).select(*(f"_{self.columns.index(name)}" for name in columns))
         results = chosen.mapInArrow(partial(_run_on_spark, task, columns), "position long, result binary").collect()
         return [pickle.loads(row.result) for row in sorted(results)]
+
+
+def _with_arrays(frame: Any) -> Any:
+    """Spark ML's vectors, such as `VectorAssembler` makes, as plain arrays."""
+    vectors = [field.name for field in frame.schema if type(field.dataType).__name__ == "VectorUDT"]
+    if not vectors:
+        return frame
+    to_array = require("pyspark.ml.functions", "spark").vector_to_array
+    return frame.withColumns({name: to_array(frame[f"`{name.replace('`', '``')}`"]) for name in vectors})
 
 
 def by_position(frame: Any) -> Any:

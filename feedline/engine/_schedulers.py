@@ -48,6 +48,13 @@ def delayed(fn: Callable[..., Any], *inputs: Any) -> Handle:
     return require("dask", "dask").delayed(_call, pure=False, name="feedline")(_Opaque(fn), *inputs)
 
 
+def users_client() -> Any:
+    """The `distributed` client that the user has made Dask's default, on whose cluster their frames may live."""
+    with contextlib.suppress(ValueError):
+        return sys.modules["distributed"].default_client() if "distributed" in sys.modules else None
+    return None
+
+
 class Threads:
     def __init__(self, parallelism: Callable[[], int]) -> None:
         self._parallelism = parallelism
@@ -57,7 +64,7 @@ class Threads:
         return local_cpus()
 
     def as_default(self) -> contextlib.AbstractContextManager[Any]:
-        return require("dask", "dask").config.set(scheduler="threads")
+        return contextlib.nullcontext() if users_client() else require("dask", "dask").config.set(scheduler="threads")
 
     def gather(self, handles: Sequence[Handle], on_done: OnDone) -> list[Any]:
         positions = {handle.key: index for index, handle in enumerate(handles)}

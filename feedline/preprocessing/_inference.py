@@ -15,6 +15,7 @@ from feedline._messages import listed
 from feedline.errors import ConfigError, DataError
 from feedline.preprocessing._config import Config, FeatureConfig
 from feedline.preprocessing.features._binary import is_truth, meanings
+from feedline.preprocessing.features._tokens import PRINTED_LIST
 from feedline.sources import BadValues, Chunk, Source, Workers, as_text, looks_like
 from feedline.sources._source import loosely
 from feedline.sources._text import plain_text
@@ -198,6 +199,8 @@ class _Inference:
         if "nested" in profile.kinds:
             return _nested_type(self._sample(column))
         numeric = profile.kinds == {"number"}
+        if not numeric and (kind := _printed_list_type(plain_text(self._sample(column)).drop_null())):
+            return kind
         labels = [value for value in profile.values or () if not (numeric and value.strip().lower() in MARKERS)]
         if profile.values is not None and not labels:
             raise DataError(f"The target {column!r} has no values in {self._source.name}.")
@@ -241,8 +244,8 @@ class _Inference:
         for kind, pattern in _MEDIA.items():
             if matches(text, pattern).all():
                 return kind
-        if matches(text, r"\[[-+.,\seE\d]*\]").all():
-            return _list_type(pc.count_substring(text, ","))
+        if listed_as := _printed_list_type(text):
+            return listed_as
         words = pc.mean(pc.count_substring(pc.utf8_trim_whitespace(text), " ")).as_py() + 1
         varied = profile.values is None and len(text.unique()) > len(text) / 2
         return "text" if varied and (words >= 3 or _is_unspaced(text)) else "category"
@@ -324,6 +327,13 @@ def _nested_type(sample: pa.Array) -> str:
         return "set"
     numeric = pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)
     return _list_type(pc.list_value_length(sample)) if numeric else "other"
+
+
+def _printed_list_type(text: pa.Array) -> str | None:
+    """The type of a column of lists that has been through a CSV file."""
+    if len(text) and matches(text, r"\[[-+.,\seE\d]*\]").all():
+        return _list_type(pc.count_substring(text, ","))
+    return "set" if matches(text, PRINTED_LIST).all() and matches(text, r"""(?s).*['"].*""").any() else None
 
 
 def _list_type(lengths: pa.Array) -> str:

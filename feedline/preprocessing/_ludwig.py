@@ -33,6 +33,8 @@ _TRAINER = {
     ),
     *("increase_batch_size_eval_metric", "increase_batch_size_eval_split", "compile"),
     *("enable_gradient_checkpointing", "enable_profiling", "profiler", "layers_to_freeze_regex"),
+    *("type", "decay", "decay_rate", "decay_steps", "staircase", "learning_rate_warmup_epochs"),
+    *("reduce_learning_rate_on_plateau", "reduce_learning_rate_on_plateau_patience"),
 }
 _TRAINER_RENAMED = {"train_steps": "max_steps", "steps_per_checkpoint": "checkpoint_every"}
 
@@ -62,6 +64,8 @@ def without_model_keys(config: Mapping[str, Any]) -> dict[str, Any]:
         result["defaults"] = {kind: feature(entry) for kind, entry in result["defaults"].items()}
     if "preprocessing" in result:
         result["preprocessing"] = strip(result["preprocessing"], _PREPROCESSING, "preprocessing.")
+    if "backend" in result:
+        result["backend"] = strip(result["backend"], {"loader"}, "backend.")
     if isinstance(result.get("trainer"), Mapping):
         trainer = strip(result["trainer"], _TRAINER, "trainer.")
         # In Ludwig, 0 and null turn these off.

@@ -43,8 +43,6 @@ class Parser:
     drops_unreadable: bool = False
     """Whether its row is then dropped. If not, it counts as missing."""
     splitter: Splitter | None = field(default=None, repr=False)
-    mixes_types: bool = False
-    """As `Source.mixes_types`."""
     part: int | None = None
     """The part of every row, for data that came split."""
 
@@ -73,14 +71,13 @@ class Parser:
             dates += [columns[name] for name in key_columns]
         fallback = {columns[name]: spelling for name, spelling in (known or {}).items() if name in columns}
         settled = source.spellings(workers, numbers=numbers, dates=dates, fallback=fallback) if numbers or dates else {}
-        plain = Spelling(untyped=source.untyped)
+        plain = Spelling(untyped=source.untyped, decimal=source.options.decimal or ".")
         return cls(
             tuple(replace(feature, folder=source.folder) for feature in features),
             columns,
             {name: settled.get(column, plain) for name, column in columns.items()},
             raw=tuple(raw),
             splitter=splitter,
-            mixes_types=source.mixes_types,
             **settings,
         )
 
@@ -128,7 +125,7 @@ class Parser:
         if self.splitter is not None:
             names = self.splitter.required_columns
             rows = chunk.table.select([self.columns[name] for name in names]).rename_columns(names)
-            read = partial(keys_of, self.splitter, spellings=self.spellings, mixed=self.mixes_types)
+            read = partial(keys_of, self.splitter, spellings=self.spellings)
             keys = attempt(read, rows, ", ".join(names), blank=False)
             parsed |= {} if keys is None else {KEY: contiguous(keys)}
         if problems:

@@ -145,8 +145,8 @@ class Preprocessor:
         options = SourceOptions.parse({**given, "on_bad_rows": "error", "keep_empty_rows": True, **overrides}, "source")
         labels = [feature.column for feature in self.outputs]
         opened = open_source(source, engine, options, storage_options or self._storage_options, optional=labels)
-        for note, asked in ((UNITS_NOTE, options.units_row), (TOTALS_NOTE, options.totals_row)):
-            if note in opened.notes and not asked:
+        for note, option in ((UNITS_NOTE, "units_row"), (TOTALS_NOTE, "totals_row")):
+            if note in opened.notes and option not in overrides:
                 warnings.warn(f"{opened.name}: {note}", FeedlineWarning, stacklevel=4)
         return opened
 

@@ -3,10 +3,39 @@
 import contextlib
 import datetime
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
+
+from feedline.sources._values import is_text
+
+_STRINGS = b"feedline.strings"
+_LIKE_NO_STRING = re.compile(r"-?[0-9]|True$|False$")
+
+
+def table_of(names: Iterable[str], columns: Iterable[Sequence[Any]]) -> pa.Table:
+    """A `column_of` each list of values."""
+    fields, arrays = [], []
+    for name, values in zip(names, columns, strict=True):
+        arrays.append(column_of(values))
+        fields.append(field_of(name, arrays[-1].type, values))
+    return pa.table(arrays, schema=pa.schema(fields))
+
+
+def field_of(name: str, kind: pa.DataType, values: Iterable[Any]) -> pa.Field:
+    """Where a word has turned numbers into text, the field remembers which of its digits were text all along."""
+    if not is_text(kind) or set(map(type, values)) <= {str, type(None)}:
+        return pa.field(name, kind)
+    strings = {value for value in values if isinstance(value, str) and _LIKE_NO_STRING.match(value)}
+    return pa.field(name, kind, metadata={_STRINGS: json.dumps(sorted(strings))})
+
+
+def strings_among_numbers(field: pa.Field) -> frozenset[str] | None:
+    """What `field_of` remembered; None for a column whose values had one type."""
+    found = (field.metadata or {}).get(_STRINGS)
+    return None if found is None else frozenset(json.loads(found))
 
 
 def column_of(values: Sequence[Any]) -> pa.Array:

@@ -63,7 +63,7 @@ class FileSource(Source):
         self._given = options
         self._format = format_of(self.files, options)
         self._reader = FORMATS[self._format].load()(self.files[0], options, optional)
-        self.untyped, self.mixes_types = self._reader.untyped, self._reader.mixes_types
+        self.untyped = self._reader.untyped
         self._head: tuple[int, pa.Table] | None = None
         self.columns = self._survey()
         limit = self._reader.surveyed_bytes

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from feedline.errors import DataError
 from feedline.sources import _limits
-from feedline.sources._cells import column_of, text_of
+from feedline.sources._cells import table_of, text_of
 from feedline.sources._file import File
 from feedline.sources._layout import SAMPLE_ROWS, TOTALS_NOTE, find_layout, is_totals_row
 from feedline.sources._numbers import decimal_evidence
@@ -60,16 +60,21 @@ class GridReader(WholeFileReader):
                     "name. Give it a heading, or clear it."
                 )
         places = [place for place, name in enumerate(layout.fields) if name is not None]
-        table = pa.table([self._column([grid[row][place] for row in rows]) for place in places], names=layout.names)
+        columns = ([grid[row][place] for row in rows] for place in places)
+        if self.untyped:
+            table = pa.table(list(map(self._text, columns)), names=layout.names)
+        else:
+            table = table_of(layout.names, map(self._values, columns))
         return Chunk(table, partial(_locate, f"{file}, {self.row_word}", rows))
 
-    def _column(self, cells: list[Any]) -> pa.Array:
-        if self.untyped:
-            missing = {"", *self.options._missing}
-            return pa.array([None if cell in missing else cell for cell in cells], pa.string())
+    def _text(self, cells: list[str]) -> pa.Array:
+        missing = {"", *self.options._missing}
+        return pa.array([None if cell in missing else cell for cell in cells], pa.string())
+
+    def _values(self, cells: list[Any]) -> list[Any]:
         # A workbook stores every number as a float.
         values = [int(cell) if _is_whole(cell) else None if cell == "" else cell for cell in cells]
-        return column_of(self._beside_text(values) if {float, str} <= set(map(type, values)) else values)
+        return self._beside_text(values) if {float, str} <= set(map(type, values)) else values
 
     def _beside_text(self, values: list[Any]) -> list[Any]:
         """A column that is to become text, with its fractions spelled so that the text's decimal mark fits them."""

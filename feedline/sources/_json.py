@@ -13,7 +13,7 @@ import pyarrow.json
 
 from feedline.errors import DataError
 from feedline.sources import _limits
-from feedline.sources._cells import column_of
+from feedline.sources._cells import table_of
 from feedline.sources._file import File
 from feedline.sources._lines import Text, bom_length
 from feedline.sources._options import SourceOptions
@@ -204,7 +204,7 @@ def _document_table(file: File, document: Any) -> pa.Table:
         if len(tables) > 1:
             raise DataError(f"{file} holds several lists of records. Save the one that you want in a file of its own.")
         if not tables and all(isinstance(member, list) and len(member) == len(members[0]) for member in members):
-            return pa.table({name: column_of(values) for name, values in document.items()})
+            return table_of(document, members)
         document = tables[0] if tables else [document]
     if not document:
         raise DataError(f"{file} is empty: it has no records.")
@@ -219,7 +219,7 @@ def _records_table(file: File, records: Sequence[dict[str, Any]]) -> pa.Table:
     if not names:
         return bare_rows(len(records))
     try:
-        return pa.table({name: column_of([record.get(name) for record in records]) for name in names})
+        return table_of(names, ([record.get(name) for record in records] for name in names))
     except UnicodeEncodeError as error:
         raise DataError(f"{file}: {error.object[:80]!r} holds half of a surrogate pair, which is no text.") from None
 

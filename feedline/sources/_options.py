@@ -52,7 +52,8 @@ class SourceOptions(Options):
     def _missing(self) -> list[str]:
         """`na_values`, with each number among them also as writers pad it: -999 as -999.0 or -999,00."""
         # With three places, a mark might part thousands instead.
-        places = {".": [1, 2, 4, 5, 6] if self.decimal == "," or self.delimiter == ";" else range(1, 7), ",": [1, 2]}
+        point_is_decimal = self.decimal == "." or (self.delimiter == "," and not self.decimal)
+        places = {".": range(1, 7) if point_is_decimal else [1, 2, 4, 5, 6], ",": [1, 2]}
         found = list(self.na_values or ())
         for number in filter(None, map(_NUMBER.fullmatch, self.na_values or ())):
             whole, fraction = number[1], (number[2] or "").rstrip("0")

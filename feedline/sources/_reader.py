@@ -50,6 +50,7 @@ class Reader(ABC):
 
     untyped: ClassVar[bool] = False
     mixes_types: ClassVar[bool] = False
+    """Whether each value has a type of its own, so that its columns come from `table_of`."""
     fills_missing_columns: ClassVar[bool] = False
     """Whether a column that a file lacks is null there, rather than a mistake."""
     surveyed_bytes: ClassVar[int | None] = None

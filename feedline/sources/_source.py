@@ -75,8 +75,6 @@ class Source(ABC):
     """What a user should know about how this source is read."""
     untyped: bool
     """Whether the format has only text."""
-    mixes_types: bool = False
-    """Whether each value has a type of its own, so that one word turns the numbers near it into text."""
     folder: str | None = None
     """The URL of the folder that paths among the values are relative to."""
 

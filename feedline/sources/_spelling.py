@@ -1,13 +1,15 @@
 """Settles the decimal mark and the date order of each column, once for the whole source."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from feedline.errors import DataError
+from feedline.errors import DataError, FeedlineWarning
 from feedline.sources._numbers import OTHER_MARK, decimal_evidence
 from feedline.sources._options import SourceOptions
 from feedline.sources._text import plain_text
@@ -68,7 +70,9 @@ class Speller:
             evidence |= self.scan(unsettled)
             shared = self._shared_mark(evidence)
 
-        given = Spelling(self.untyped, decimal or ".", options.thousands or None, options.date_order)
+        given = Spelling(
+            self.untyped, decimal or ".", options.thousands or None, options.date_order, delimiter=options.delimiter
+        )
         if decimal and not given.thousands:
             given = replace(given, thousands=OTHER_MARK[decimal])
         spellings = dict.fromkeys([*numbers, *dates], given)
@@ -79,7 +83,20 @@ class Speller:
             elif mark := self._decimal_mark(name, seen, shared, known):
                 thousands = options.thousands or OTHER_MARK[mark]
                 spellings[name] = replace(spellings[name], decimal=mark, thousands=thousands)
+        for name in dates:
+            spellings[name] = replace(spellings[name], zone=self._zone(name, fallback.get(name)))
         return spellings
+
+    def _zone(self, name: str, known: Spelling | None) -> str | None:
+        zone = getattr(self.head[name].type, "tz", None)
+        if zone and known and known.zone and _clocks(zone) != _clocks(known.zone):
+            warnings.warn(
+                f"{self.name}: column {name!r} is in the time zone {zone}, and training's was in {known.zone}. "
+                "Hours and days are those of each one's own clock, so convert it unless that is what you mean.",
+                FeedlineWarning,
+                stacklevel=2,
+            )
+        return zone
 
     @property
     def _expects_commas(self) -> bool:
@@ -128,6 +145,8 @@ class Speller:
 
     def _contradicts(self, known: Spelling, seen: Counter[str]) -> bool:
         """Whether what training took for thousands is the decimal mark that this file's delimiter suggests."""
+        if self.options.delimiter == known.delimiter or self.head.num_columns == 1:
+            return False
         if known.decimal == ",":
             return bool(seen["1.234"]) and self.options.delimiter == ","
         return bool(seen["1,234"]) and self._expects_commas
@@ -151,3 +170,8 @@ class Speller:
                 "month comes first. Set the source option `date_order` to dmy or mdy."
             )
         return None
+
+
+def _clocks(zone: str) -> pa.Array:
+    """What the zone's clocks show at one instant in winter and one in summer, since a zone has several names."""
+    return pc.local_timestamp(pa.array([1_705_000_000, 1_720_000_000], pa.timestamp("s", zone)))

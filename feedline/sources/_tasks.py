@@ -137,7 +137,7 @@ def _complete(fn: Callable[[Iterator[Chunk]], T], reader: Reader, request: Reque
         rows += len(chunk.table)
         return chunk
 
-    chunks = map(counted, _joined(chunks_of(reader, _fetching(pieces), request), request))
+    chunks = map(counted, _joined(chunks_of(reader, _fetching(pieces), request), request, reader.mixes_types))
     waiting = list(itertools.islice(chunks, 1))
     results = [fn(_resumed(waiting, chunks))] if waiting else []
     return Outcome(pieces[0].start, pieces[0].ended, results, rows)
@@ -160,7 +160,7 @@ def _resumed(waiting: list[Chunk], rest: Iterator[Chunk]) -> Iterator[Chunk]:
     yield from rest
 
 
-def _joined(chunks: Iterator[Chunk], request: Request) -> Iterator[Chunk]:
+def _joined(chunks: Iterator[Chunk], request: Request, mixes_types: bool) -> Iterator[Chunk]:
     """Join small chunks, since each one costs the pipeline a call for every column."""
     held: list[Chunk] = []
     rows = size = 0
@@ -168,7 +168,7 @@ def _joined(chunks: Iterator[Chunk], request: Request) -> Iterator[Chunk]:
         for chunk in chunks:
             more = chunk.table.get_total_buffer_size()
             full = rows + len(chunk.table) > CHUNK_ROWS or size + more > CHUNK_BYTES
-            if held and (full or chunk.table.schema != held[0].table.schema):
+            if held and (full or not chunk.table.schema.equals(held[0].table.schema, check_metadata=mixes_types)):
                 yield _merge(held, request)
             if not held:
                 rows = size = 0

@@ -32,6 +32,10 @@ class Spelling:
     decimal: str = "."
     thousands: str | None = None
     date_order: Literal["dmy", "mdy"] | None = None
+    zone: str | None = None
+    """Of a typed column of times."""
+    delimiter: str | None = None
+    """Of the file in which the marks were found."""
 
 
 class BadValues(DataError):

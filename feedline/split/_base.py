@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -16,12 +15,12 @@ import pydantic
 
 from feedline._options import Options
 from feedline._registry import Registry
-from feedline.engine._arrow import is_mixture, to_arrow
+from feedline.engine._arrow import to_arrow
 from feedline.engine._base import DataFrameEngine, Frame
-from feedline.engine._frames import open_source
+from feedline.engine._frames import dask_engine_for, is_instance_of, open_source
 from feedline.engine._rows import RowRange, Rows
 from feedline.engine._tasks import Handle
-from feedline.errors import DataError
+from feedline.errors import ConfigError, DataError
 from feedline.sources import BadValues, Spelling
 from feedline.split._blocks import KEY, Assignments, Block, Blocks, Rule
 
@@ -98,6 +97,11 @@ class Splitter:
     def split(self, df: Frame, backend: Any, random_seed: int = 42) -> tuple[Frame, Frame, Frame]:
         """Train, validation and test, as frames of the engine's own kind. Rows keep their order and index."""
         engine: DataFrameEngine = backend.df_engine
+        if not isinstance(df, pd.DataFrame) and not isinstance(df, engine.df_lib.DataFrame):
+            kind = f"{type(df).__module__.partition('.')[0]} {type(df).__name__}"
+            raise ConfigError(f"A splitter takes a pandas frame or one of {type(engine).__name__}'s own, not a {kind}.")
+        if is_instance_of(df, "dask.dataframe", "DataFrame"):
+            engine = dask_engine_for(engine)
         source = open_source(df, engine)
         columns = {name: source.match(name) for name in self.required_columns}
         settled = source.spellings(engine, numbers=[], dates=list(columns.values())) if self.reads_dates else {}
@@ -128,14 +132,8 @@ class Splitter:
         return cls.split is not Splitter.split and cls.keys is Splitter.keys and cls.plan is Splitter.plan
 
 
-def keys_of(
-    splitter: Splitter, rows: pa.Table, spellings: Mapping[str, Spelling], *, mixed: bool = False
-) -> pa.Array | None:
-    """Where values of several types have become text, as they may in any column if `mixed`, `7` may be a number."""
-    loose = {
-        each.name: replace(spellings[each.name], untyped=True) for each in rows.schema if mixed or is_mixture(each)
-    }
-    keys = splitter.keys(rows, {**spellings, **loose})
+def keys_of(splitter: Splitter, rows: pa.Table, spellings: Mapping[str, Spelling]) -> pa.Array | None:
+    keys = splitter.keys(rows, spellings)
     return keys if keys is None or isinstance(keys, pa.Array | pa.ChunkedArray) else pa.array(keys)
 
 

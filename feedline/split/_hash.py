@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.sources import Spelling
+from feedline.sources._cells import strings_among_numbers
 from feedline.sources._values import contiguous, per_distinct
 from feedline.split._base import ShareOptions, Splitter, register_splitter
 
@@ -34,14 +35,16 @@ class HashSplitter(Splitter):
     def keys(self, rows: pa.Table, spellings: Mapping[str, Spelling]) -> pa.Array:
         column = contiguous(rows[self.options.column])
         untyped = spellings[self.options.column].untyped
+        strings = frozenset[str]() if untyped else strings_among_numbers(rows.field(self.options.column))
         missing = pa.scalar(int(self._parts([_MISSING])[0]), pa.int8())
         if column.null_count == len(column):
             return pa.repeat(missing, len(column))
-        return per_distinct(column, partial(self._parts_of_distinct, untyped)).fill_null(missing)
+        return per_distinct(column, partial(self._parts_of_distinct, strings)).fill_null(missing)
 
-    def _parts_of_distinct(self, untyped: bool, values: pa.Array) -> pa.Array:
+    def _parts_of_distinct(self, strings: frozenset[str] | None, values: pa.Array) -> pa.Array:
+        """Text that spells a number is that number, unless it is among `strings` or they are None."""
         # MD5 has no vectorised form, so this is a loop, though over distinct keys only.
-        keys = [_plain(value, untyped) for value in values.to_pylist()]
+        keys = [_plain(value, strings is not None and value not in strings) for value in values.to_pylist()]
         return pa.array(self._parts([str(key) for key in keys] if self.options.as_text else keys))
 
     def _parts(self, keys: list[Any]) -> np.ndarray:

@@ -35,3 +35,13 @@ def test_a_spark_frame_gives_the_digest_of_its_rows_in_pandas(spark, tmp_path):
         assert backend.preprocess(frame.where("id >= 200"), config=CONFIG).digest == expected.digest
         with pytest.raises(DataError, match="'red'"):
             backend.preprocess(frame.withColumn("a.b", frame["colour"]), config=CONFIG)
+
+
+def test_spark_s_vectors_are_vectors(spark, local):
+    from pyspark.ml.feature import VectorAssembler
+
+    rows = pd.DataFrame({"a": [1.0, 2, 3], "b": [4.0, 0, 6]})
+    frame = VectorAssembler(inputCols=["a", "b"], outputCol="pair").transform(spark.createDataFrame(rows))
+    config = {"input_features": [{"name": "pair"}]}
+    expected = local.preprocess(pd.DataFrame({"pair": rows.to_numpy().tolist()}), config)
+    assert local.preprocess(frame, config).digest == expected.digest

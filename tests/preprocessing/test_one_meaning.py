@@ -13,6 +13,7 @@ import pytest
 import feedline
 from feedline import LocalBackend
 from feedline.errors import ConfigError, DataError, FeedlineWarning
+from feedline.split._hash import key_hash
 from tests.tables import ALL_TRAIN, config, feature, parts, row_ids, split, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column .* in the training rows")
@@ -257,3 +258,54 @@ def test_mistaken_sources_say_what_to_do(local, tmp_path):
     pq.write_table(pa.table({"x": [1]}), tmp_path / "lake" / "part-0.parquet")
     with pytest.raises(DataError, match="is a Delta Lake table"):
         feedline.read(tmp_path / "lake")
+
+
+def test_decimal_commas_in_a_vector(local):
+    frame = pd.DataFrame({"x": ["1,5;2,5;3", "4,5 5 6,25", "7,8,9"]})
+    data = local.preprocess(frame, one("vector", {"decimal": ","}))
+    assert np.stack(tensor(data, "x")).tolist() == [[1.5, 2.5, 3], [4.5, 5, 6.25], [7, 8, 9]]
+    with pytest.raises(DataError, match="set the source option `decimal`"):
+        local.preprocess(frame, one("vector"))
+
+
+def test_collections_of_strings_are_sets_after_a_csv_file_too(local, saved):
+    printed = pd.DataFrame({"x": [["a", "b"], ("b",), {"c"}, ["a", None], set()] * 4, "y": [["p"], ["p", "q"]] * 10})
+    lists = printed.assign(x=[[item for item in each if item] for each in printed["x"]])
+    data = local.preprocess(saved(printed, ".csv"), TARGET)
+    assert types(data) == {"x": "set", "y": "set"}
+    assert data.digest == local.preprocess(lists, TARGET).digest
+
+
+@pytest.mark.parametrize("suffix", [None, ".xlsx", ".jsonl"])
+def test_digits_stored_as_text_are_hashed_as_text_whatever_lies_beside_them(local, saved, suffix):
+    keys = [*map(str, range(1000, 1040)), *range(20)]
+    settings = config(feature("row", "number"), preprocessing=split(type="hash", column="x"))
+    for count in (40, 60):
+        data = local.preprocess(saved(objects(*keys[:count]).assign(row=range(count)), suffix), settings)
+        assert row_ids(data.test).tolist() == [row for row in range(count) if key_hash(keys[row]) >= 0.8 * 2**32]
+
+
+def test_training_s_marks_serve_a_file_like_its_own(local, tmp_path):
+    for trained, later in (('x,n\n"1.234,5",1\n"2,5",2\n', "x,n\n2.000,1\n"), ("x;n\n1,25;1\n2,5;2\n", "x\n2.000\n")):
+        (tmp_path / "a.csv").write_text(trained)
+        (tmp_path / "b.csv").write_text(later)
+        preprocessor = local.preprocess(tmp_path / "a.csv", one("number", normalization=None)).preprocessor
+        assert preprocessor.transform(tmp_path / "b.csv")["x"].to_pylist() == [2000]
+
+
+def test_a_missing_number_is_not_confused_with_its_thousands(local, tmp_path):
+    (path := tmp_path / "t.tsv").write_text("x\tn\n1.234,5\t1\n999.000\t2\n999,0\t3\n")
+    data = local.preprocess(path, one("number", {"na_values": ["999"]}, normalization=None))
+    assert tensor(data, "x").tolist() == [1234.5, 999_000, 0]
+    assert data.preprocessor.transform_record({"x": "999.000"})["x"] == 999_000
+
+
+@pytest.mark.filterwarnings("error:.*time zone")
+def test_times_in_another_zone_than_training_s_give_a_warning(local):
+    def within(zone):
+        return pd.DataFrame({"x": pd.date_range("2021-01-01", periods=3, tz="UTC").tz_convert(zone)})
+
+    preprocessor = local.preprocess(within("UTC"), one("date")).preprocessor
+    assert preprocessor.transform(within("Etc/GMT")) == preprocessor.transform(within("UTC"))
+    with pytest.warns(FeedlineWarning, match="time zone Europe/London, and training's was in UTC"):
+        preprocessor.transform(within("Europe/London"))

@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import feedline
@@ -171,3 +172,18 @@ def test_what_a_splitter_says_of_itself():
 def test_bad_options(options, message):
     with pytest.raises(ConfigError, match=message):
         feedline.get_splitter(**options)
+
+
+def test_a_frame_of_another_library_is_refused(local):
+    with pytest.raises(ConfigError, match="not a pyarrow Table"):
+        get_splitter().split(pa.table({"x": [1]}), local)
+
+
+@pytest.mark.distributed
+def test_a_frame_on_the_user_s_own_client_is_split_there(dask_cluster):
+    import dask.dataframe as dd
+    from distributed import Client
+
+    with Client(dask_cluster), feedline.DaskBackend() as backend:
+        frame = dd.from_pandas(table(100), npartitions=3).persist()
+        assert list(map(len, get_splitter().split(frame, backend))) == [70, 10, 20]

@@ -88,6 +88,8 @@ class ImageFeature(MediaFeature):
                 image = pillow.fromarray(levels * 255) if levels.max() <= 1 else image
             if image.mode == "P":
                 image = image.convert("RGBA")
+            if channels in (1, 3) and _is_drawn_in_alpha(image):
+                image = pillow.alpha_composite(pillow.new("RGBA", image.size, "grey"), image.convert("RGBA"))
             image = image.convert(_MODES[channels])
         if self.options.resize_method == "interpolate":
             image = image.resize((width, height), pillow.Resampling.BILINEAR)
@@ -131,6 +133,14 @@ def _opened(data: bytes) -> Iterator[Any]:
         raise Undecodable(f"is not an image in any of the formats {', '.join(_FORMATS)}") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise Undecodable(f"is a damaged image: {error}") from None
+
+
+def _is_drawn_in_alpha(image: Any) -> bool:
+    """Whether it is all one colour but for its transparency, as a signature or an icon often is."""
+    if image.mode not in ("RGBA", "LA"):
+        return False
+    *colours, alpha = image.getextrema()
+    return alpha[0] < alpha[1] and all(low == high for low, high in colours)
 
 
 def _shape(data: bytes) -> tuple[int, int, bool]:

@@ -99,7 +99,8 @@ class MediaFeature(Feature):
         return self.finish(self._decode_all(files_of(self.parse(pa.array([value], from_pandas=True), spelling))))[0]
 
     def external_fingerprint(self, values: pa.Array) -> str | None:
-        paths = _paths_and_bytes(values)[0].drop_null().unique().to_pylist()
+        with self._naming_column():
+            paths = _paths_and_bytes(values)[0].drop_null().unique().to_pylist()
         if any("://" in path for path in [*paths, self.folder or ""]):
             return json_digest(self._in_parallel(self._version, paths))
         return json_digest([self._version(path) for path in paths])

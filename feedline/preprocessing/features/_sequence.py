@@ -25,7 +25,7 @@ _EOS, _SOS, _PAD, _UNK = range(4)
 
 
 class SequenceOptions(FeatureOptions):
-    tokenizer: Tokenizer | Literal["hf_tokenizer"] = "space"
+    tokenizer: Literal[Tokenizer, "hf_tokenizer"] = "space"
     pretrained_model_name_or_path: str | None = None
     lowercase: bool = False
     most_common: pydantic.PositiveInt = 20_000

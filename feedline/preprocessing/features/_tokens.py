@@ -21,7 +21,8 @@ _GAP, _JOINS, _ALONE = 0, 1, 2
 SEPARATORS = {"comma": ",", "underscore": "_"}
 
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?[0-9]+(?:\.[0-9]+)?"""
-_PRINTED_LIST = rf"^\[\s*(?:(?:{_ITEM})(?:[,\s]+(?:{_ITEM}))*)?\s*\]$"
+_ENTRY = f"(?:{_ITEM}|None|null|nan)"
+PRINTED_LIST = rf"^(?:[\[({{]\s*(?:{_ENTRY}(?:[,\s]+{_ENTRY})*,?)?\s*[\])}}]|set\(\))$"
 
 
 def tokenize(column: pa.Array, tokenizer: Tokenizer, *, lowercase: bool, printed_lists: bool) -> pa.ListArray:
@@ -31,7 +32,7 @@ def tokenize(column: pa.Array, tokenizer: Tokenizer, *, lowercase: bool, printed
     """
     if not is_list(column):
         column = plain_text(column)
-        if printed_lists and pc.any(pc.starts_with(column, "[")).as_py():
+        if printed_lists and pc.any(pc.match_substring_regex(column, r"^([\[({]|set\()")).as_py():
             column = _read_printed_lists(column, tokenizer)
     tokens, lengths = _items(column) if is_list(column) else _split(column, tokenizer)
     if lowercase:
@@ -66,7 +67,7 @@ def _items(lists: pa.Array) -> tuple[pa.DictionaryArray, np.ndarray]:
 def _read_printed_lists(text: pa.StringArray, tokenizer: Tokenizer) -> pa.ListArray:
     tokens, lengths = _split(text, tokenizer)
     split = as_lists(tokens.dictionary_decode(), lengths, nulls_of(text))
-    printed = pc.match_substring_regex(text, _PRINTED_LIST).fill_null(False)
+    printed = pc.match_substring_regex(text, PRINTED_LIST).fill_null(False)
     distinct = text.filter(printed).dictionary_encode()
     lists = [[_unquoted(item) for item in re.findall(_ITEM, each)] for each in distinct.dictionary.to_pylist()]
     chosen = np.arange(len(text))

@@ -139,7 +139,11 @@ def _number_lists(column: pa.Array, spelling: Spelling) -> pa.ListArray:
 def _split(text: pa.StringArray, spelling: Spelling) -> pa.ListArray:
     """`1 2`, `1, 2`, `1;2`, and any of them in brackets, as Python, NumPy, JSON and PostgreSQL print them."""
     if spelling.decimal == ",":
-        text = pc.if_else(pc.starts_with(text, "["), text, pc.replace_substring_regex(text, r"(\d),(\d)", r"\1.\2"))
+        listed = pc.match_substring_regex(text, r"^\[|,[-+]?\d+,|\.")
+        text = pc.if_else(listed, text, pc.replace_substring_regex(text, r"(\d),(\d)", r"\1.\2"))
+    elif pc.any(parted := pc.match_substring(text, ";")).as_py():
+        unclear = pc.and_(parted, pc.match_substring_regex(text, r"\d,\d")).fill_null(False)
+        refuse(text, unclear, "has commas and semicolons (if the commas are decimal, set the source option `decimal`)")
     text = pc.utf8_trim(text, "[](){} \t\r\n")
     text = pc.if_else(pc.equal(text, ""), pa.scalar(None, pa.string()), pc.replace_substring(text, ";", ","))
     with_commas = pc.match_substring(text, ",")

@@ -63,6 +63,11 @@ def test_float_levels_up_to_one_are_scaled():
     np.testing.assert_allclose(tensors(fitted("image", values), values).ravel(), [0, 0.2, 1], atol=1 / 255)
 
 
+def test_a_picture_drawn_in_transparency_alone_stays_visible():
+    values = [picture(np.array([[[0, 0, 0, 255], [0, 0, 0, 0]]], np.uint8))]
+    np.testing.assert_allclose(tensors(fitted("image", values, num_channels=1), values).ravel(), [0, 128 / 255])
+
+
 def test_a_photo_is_turned_upright():
     exif = Image.Exif()
     exif[0x0112] = 6
