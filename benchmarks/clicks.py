@@ -123,7 +123,7 @@ def write_buckets(encoded, folder):
 
 def ray_data(folder):
     """Unshuffled and with uncapped vocabularies: its cheapest form."""
-    from feedline._ray import connect
+    from feedline._execution.ray_cluster import connect
 
     source, session = source_of(), connect("local")
     import ray.data

@@ -10,7 +10,7 @@ import torch
 from benchmarks import make_data
 from benchmarks.clicks import ROWS, config_of, source_of
 from feedline import LocalBackend
-from feedline._ray import connect
+from feedline._execution.ray_cluster import connect
 
 BATCH = 1024
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from feedline._lazy import lazy_exports
+from feedline._support.lazy import lazy_exports
 from feedline._version import __version__
 from feedline.errors import FeedlineError, FeedlineWarning
 

@@ -11,18 +11,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from feedline._extras import require
 from feedline._storage import Location
-from feedline.engine import PandasEngine
-from feedline.engine._frames import open_source
-from feedline.engine._pandas import on_threads
+from feedline._support.extras import require
+from feedline.engine import PandasEngine, on_threads, open_source
 from feedline.errors import DataError
-from feedline.preprocessing import Config, Feature
-from feedline.preprocessing._inference import resolve
-from feedline.preprocessing._pipeline import fit_sources
-from feedline.preprocessing._preprocessor import has_column
+from feedline.preprocessing import Config, Feature, fit_sources, has_column, resolve
 from feedline.sources import Source
-from feedline.split._shares import TRAIN
+from feedline.split import TRAIN
 
 __all__ = ["FeedlineTransformer"]
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from feedline import _ray
+from feedline._execution import ray_cluster
 
 
 @pytest.fixture(scope="session")
 def ray_session():
     """An embedded cluster, which stays up so that each later `connect` is free."""
-    with _ray.connect("local") as session:
+    with ray_cluster.connect("local") as session:
         yield session
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from feedline._summaries import merged
+from feedline._stats._summaries import merged
 from feedline.preprocessing.features._base import FEATURES
 from feedline.sources import Spelling
 

@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 
 import feedline
-from feedline._extras import installed
 from feedline._storage import Location
+from feedline._support.extras import installed
 from feedline.errors import StorageError
 from tests.cache.tables import CONFIG, frame
 from tests.chaos import sandbox

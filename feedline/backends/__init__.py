@@ -1,6 +1,6 @@
 """Backends: one object that prepares data, trains and predicts, on a laptop or a cluster."""
 
-from feedline.backends._base import Backend, LocalBackend, create_backend, initialize_backend
+from feedline.backends._base import BACKENDS as BACKENDS, Backend, LocalBackend, create_backend, initialize_backend
 from feedline.backends._dask import DaskBackend
 from feedline.backends._ray import RayBackend
 

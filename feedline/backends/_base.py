@@ -8,26 +8,23 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from feedline._extras import installed, require
-from feedline._registry import Registry, check_keywords
+from feedline._execution import PerWorker, local_cpus
+from feedline._support.extras import installed, require
+from feedline._support.registry import Registry, check_keywords
 from feedline.backends import _frameworks, _maps
 from feedline.backends._preparing import prepare
 from feedline.cache import Cache
-from feedline.engine import DataFrameEngine, get_engine
-from feedline.engine._base import Frame
-from feedline.engine._frames import open_source
-from feedline.engine._shared import PerWorker
-from feedline.engine._tasks import local_cpus
+from feedline.engine import DataFrameEngine, Frame, get_engine, open_source
 from feedline.errors import ConfigError
 from feedline.loader import PreparedData
 from feedline.predict import Predictor
 from feedline.preprocessing import Config, Feature, Preprocessor
 from feedline.sources import Source
-from feedline.split._shares import TEST, TRAIN, VALIDATION
-from feedline.train._settings import TrainerSettings
+from feedline.split import TEST, TRAIN, VALIDATION
+from feedline.train import TrainerSettings
 
 if TYPE_CHECKING:
-    from feedline.train._trainer import ModelTrainer
+    from feedline.train import ModelTrainer
 
 BACKENDS: Registry[Backend] = Registry("backend", "feedline.backends")
 
@@ -173,7 +170,7 @@ class Backend:
 
     def create_trainer(self, **arguments: Any) -> ModelTrainer:
         """A trainer for any torch model. docs/training.md lists the arguments."""
-        from feedline.train._trainer import ModelTrainer
+        from feedline.train import ModelTrainer
 
         return ModelTrainer(None, storage_options=self._storage_options, **arguments)
 

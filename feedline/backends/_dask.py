@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from feedline._execution import Cluster
 from feedline._storage import Location
 from feedline.backends._base import BACKENDS, Backend, Processor, Resources
 from feedline.engine import DaskEngine
-from feedline.engine._schedulers import Cluster
 from feedline.errors import ConfigError, StorageError
 from feedline.sources import Source
 

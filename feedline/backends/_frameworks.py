@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import pydantic
 
-from feedline._extras import require
-from feedline._options import Options
+from feedline._support.extras import require
+from feedline._support.options import Options
 
 
 class Setup(Options):

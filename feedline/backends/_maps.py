@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from feedline._execution import Shared
 from feedline._storage import Location
-from feedline.engine._shared import Shared
 from feedline.errors import SourceNotFoundError
 
 _CONCURRENT_READS = 16

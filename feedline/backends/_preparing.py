@@ -6,21 +6,23 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from feedline._hashing import json_digest
 from feedline._storage import Location
-from feedline.cache import Cache
-from feedline.cache._layout import Layout
-from feedline.cache._manifest import FORMAT, Manifest, StoredPart
-from feedline.cache._reading import StoredRows
-from feedline.cache._writing import write_parts
+from feedline._support.hashing import json_digest
+from feedline._table import contiguous
+from feedline.cache import FORMAT, Cache, Layout, Manifest, StoredPart, StoredRows, write_parts
 from feedline.engine import DataFrameEngine
-from feedline.loader import Dataset, PreparedData
-from feedline.loader._order import lane_count
-from feedline.preprocessing import Config, Feature, Preprocessor, _inference
-from feedline.preprocessing._config import build_features
-from feedline.preprocessing._pipeline import Sources, fit_sources
+from feedline.loader import Dataset, PreparedData, lane_count
+from feedline.preprocessing import (
+    INFERENCE_VERSION,
+    Config,
+    Feature,
+    Preprocessor,
+    Sources,
+    build_features,
+    fit_sources,
+    resolve,
+)
 from feedline.sources import Chunk
-from feedline.sources._values import contiguous
 
 logger = logging.getLogger("feedline")
 
@@ -49,7 +51,7 @@ def prepare(
         return _open(manifest, cache._folder / key, config, storage_options, from_cache=True)
 
     first = next(iter(sources.values()))
-    resolved, notes = _inference.resolve(config, first, engine)
+    resolved, notes = resolve(config, first, engine)
     dependencies = dependencies_of(resolved)
     with cache._attempt(key) as attempt:
         with cache._scratch() as scratch:
@@ -80,7 +82,7 @@ def _key(sources: Sources, config: Config, seed: int, cache_format: str) -> str:
             "config": config.model_dump(mode="json", include=_DATA_SECTIONS),
             "seed": seed,
             "format": [cache_format, FORMAT.version],
-            "inference": _inference.VERSION,
+            "inference": INFERENCE_VERSION,
         }
     )
 

@@ -6,16 +6,15 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from feedline import _ray
+from feedline._execution import ray_cluster
+from feedline._workers import Scaling
 from feedline.backends._base import BACKENDS, Backend, Processor, Resources
 from feedline.backends._frameworks import Setup
 from feedline.errors import ConfigError
-from feedline.sources import Source
-from feedline.sources._file_source import FileSource
-from feedline.train._scaling import Scaling
+from feedline.sources import FileSource, Source
 
 if TYPE_CHECKING:
-    from feedline.train._trainer import ModelTrainer
+    from feedline.train import ModelTrainer
 
 
 @BACKENDS.register("ray")
@@ -44,12 +43,12 @@ class RayBackend(Backend):
             scaling |= {**horovod_kwargs, "strategy": "horovod"}
         self._scaling = Scaling.parse(scaling, "trainer")
         self._address = address
-        self._session: _ray.RaySession | None = None
+        self._session: ray_cluster.RaySession | None = None
         self._worker_setup: dict[str, Callable[[], None]] = {}
 
     def initialize(self) -> None:
-        if self._session is None or not _ray.is_connected():
-            self._session = _ray.connect(self._address)
+        if self._session is None or not ray_cluster.is_connected():
+            self._session = ray_cluster.connect(self._address)
         try:
             super().initialize()
         except BaseException:
@@ -76,7 +75,7 @@ class RayBackend(Backend):
     @property
     def num_nodes(self) -> int:
         self.initialize()
-        return _ray.cluster_resources().nodes
+        return ray_cluster.cluster_resources().nodes
 
     @property
     def num_training_workers(self) -> int:
@@ -86,11 +85,11 @@ class RayBackend(Backend):
 
     def get_available_resources(self) -> Resources:
         self.initialize()
-        resources = _ray.cluster_resources()
+        resources = ray_cluster.cluster_resources()
         return Resources(resources.cpus, resources.gpus)
 
     def create_trainer(self, **arguments: Any) -> ModelTrainer:
-        from feedline.train._trainer import ModelTrainer
+        from feedline.train import ModelTrainer
 
         self.initialize()
         setup = partial(_call_each, list(self._worker_setup.values()))
@@ -100,10 +99,10 @@ class RayBackend(Backend):
         return {"use_ray": True}
 
     def _check_reachable(self, sources: list[Source]) -> None:
-        _ray.check_shared(self.cache._folder)
+        ray_cluster.check_shared(self.cache._folder)
         for source in sources:
             if isinstance(source, FileSource) and not self.df_engine.in_process:
-                _ray.check_shared(source.files[0].location, writable=False)
+                ray_cluster.check_shared(source.files[0].location, writable=False)
 
 
 def _call_each(functions: list[Callable[[], None]]) -> None:

@@ -1,6 +1,10 @@
 """The cache of prepared data."""
 
 from feedline.cache._entries import CacheEntry
+from feedline.cache._layout import Layout as Layout, Tensors as Tensors
+from feedline.cache._manifest import FORMAT as FORMAT, Manifest as Manifest, StoredPart as StoredPart
+from feedline.cache._reading import StoredRows as StoredRows
 from feedline.cache._store import Cache, Pruned
+from feedline.cache._writing import write_parts as write_parts
 
 __all__ = ["Cache", "CacheEntry", "Pruned"]

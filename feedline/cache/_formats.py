@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import IO, Protocol
 
-from feedline._messages import unknown
 from feedline._storage import Location
+from feedline._support.messages import unknown
 from feedline.cache._layout import Layout, Tensors
 from feedline.cache._parquet import ParquetFormat
 from feedline.cache._tfrecord import TFRecordFormat

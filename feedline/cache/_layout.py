@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 import xxhash
 
-from feedline.preprocessing import Feature, TensorSpec
-from feedline.preprocessing._encoding import ROW
-from feedline.split._blocks import BLOCK_ROWS
+from feedline._table import BLOCK_ROWS
+from feedline.preprocessing import ROW, Feature, TensorSpec
 
 Tensors = dict[str, np.ndarray]
 

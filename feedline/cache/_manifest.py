@@ -10,11 +10,10 @@ from typing import Any
 
 import xxhash
 
-from feedline._formats import StoredFormat
-from feedline._messages import listed
-from feedline._storage import Location
+from feedline._storage import Location, StoredFormat
+from feedline._support.messages import listed
 from feedline.errors import CacheError
-from feedline.split._shares import PART_NAMES
+from feedline.split import PART_NAMES
 
 FORMAT = StoredFormat("feedline-cache", version=1)
 MANIFEST = "manifest.json"

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline._progress import stage
 from feedline._storage import Location, is_failing_storage
+from feedline._support.progress import stage
 from feedline.cache._entries import DAMAGED
 from feedline.cache._formats import GroupReader, get_format
 from feedline.cache._layout import Layout, Tensors

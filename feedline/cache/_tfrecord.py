@@ -10,11 +10,9 @@ from typing import IO
 import numpy as np
 
 from feedline._storage import Location
-from feedline._tfrecord._examples import Kind
-from feedline._tfrecord._uniform import Slot, UniformRecords, varint_width
+from feedline._storage.tfrecord import Kind, Slot, UniformRecords, varint_width
 from feedline.cache._layout import Layout, Tensors
-from feedline.preprocessing import TensorSpec
-from feedline.preprocessing._encoding import ROW
+from feedline.preprocessing import ROW, TensorSpec
 
 # A reader has many files open, most of them with the same slots.
 _records = lru_cache(16)(UniformRecords)

@@ -6,17 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from feedline._execution import Shared
 from feedline._storage import Location
+from feedline._table import cut
 from feedline.cache._formats import CacheFormat
 from feedline.cache._layout import Layout, Tensors
 from feedline.cache._manifest import StoredFile
-from feedline.engine._rows import cut
-from feedline.engine._shared import Shared
-from feedline.preprocessing import Feature
-from feedline.preprocessing._census import Census
-from feedline.preprocessing._encoding import ROW, Encoder, submit_encoders
-from feedline.preprocessing._staging import Staged
-from feedline.split._shares import PART_NAMES
+from feedline.preprocessing import ROW, Census, Encoder, Feature, Staged, submit_encoders
+from feedline.split import PART_NAMES
 
 
 def write_parts(

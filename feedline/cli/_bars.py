@@ -9,7 +9,7 @@ from typing import TextIO
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 
-from feedline._progress import Stage
+from feedline._support.progress import Stage
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from feedline import _progress
+from feedline._support import progress
 from feedline.cli._bars import listener_for
 from feedline.errors import FeedlineWarning
 
@@ -57,7 +57,7 @@ def working() -> Iterator[None]:
             warnings.catch_warnings(),
             contextlib.redirect_stdout(sys.stderr),
             listener_for(sys.stderr) as listener,
-            _progress.listening(listener),
+            progress.listening(listener),
         ):
             warnings.showwarning = _show_warning
             yield

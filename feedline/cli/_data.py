@@ -18,10 +18,8 @@ _EXAMPLE_LENGTH = 30
 
 def inspect(data: Data, as_json: Json = False, *, task: Task, running: Running, reading: Reading) -> None:
     """Show how the data is read, and the config that is inferred from it."""
-    from feedline.engine._frames import open_source
-    from feedline.preprocessing._config import build_features
-    from feedline.preprocessing._inference import resolve
-    from feedline.preprocessing._parser import Parser
+    from feedline.engine import open_source
+    from feedline.preprocessing import Parser, build_features, resolve
 
     with working():
         given = task.load(reading, running, required=False)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from typer import Exit
 
-from feedline._extras import how_to_install, installed, require
+from feedline._support.extras import how_to_install, installed, require
 from feedline._version import __version__
 from feedline.cli._console import print_json, print_table, working
 from feedline.cli._flags import Json, Running
@@ -132,8 +132,8 @@ def _horovod() -> Check:
 
 
 def _where_it_runs(running: Running) -> Iterator[Check]:
+    from feedline._execution import local_cpus
     from feedline.backends import DaskBackend, RayBackend
-    from feedline.engine._tasks import local_cpus
 
     try:
         backend = running.make_backend()
@@ -196,7 +196,7 @@ def _version_reader() -> Callable[[], Versions]:
 
 def _on_ray_nodes(ask: Callable[[], Versions]) -> dict[str, Versions | None]:
     """None for a node that does not answer."""
-    from feedline import _ray
+    from feedline._execution import ray_cluster
 
     ray = require("ray", "ray")
     on_node = require("ray.util.scheduling_strategies", "ray").NodeAffinitySchedulingStrategy
@@ -205,7 +205,7 @@ def _on_ray_nodes(ask: Callable[[], Versions]) -> dict[str, Versions | None]:
         f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})": task.options(
             scheduling_strategy=on_node(node["NodeID"], soft=False)
         ).remote()
-        for node in _ray.live_nodes()
+        for node in ray_cluster.live_nodes()
     }
     ray.wait(list(asked.values()), num_returns=len(asked), timeout=_PATIENCE_SECONDS)
     answers: dict[str, Any] = {}

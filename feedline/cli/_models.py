@@ -40,11 +40,12 @@ def train(
     reading: Reading,
 ) -> None:
     """Prepare the data, train the default network, test it, and write a report."""
-    from feedline import _progress, models
+    from feedline import models
     from feedline._storage import Location
+    from feedline._support import progress
     from feedline.cli._report._writing import Stopwatch, describe, finish
 
-    with working(), _progress.listening(stopwatch := Stopwatch()):
+    with working(), progress.listening(stopwatch := Stopwatch()):
         config = task.load(reading, running)
         with running.make_backend(config.backend, num_workers=workers, strategy=strategy) as backend:
             # Made first, so that a wrong flag or a missing extra is reported before any work is done.
@@ -134,7 +135,7 @@ def install_horovod(
     as_json: Json = False,
 ) -> None:
     """Build Horovod against the installed torch, and install it. The first build takes some minutes."""
-    from feedline.train._horovod_build import install_horovod
+    from feedline._workers import install_horovod
 
     with working():
         wheel = install_horovod(wheel_dir)
@@ -146,7 +147,7 @@ def install_horovod(
 
 def _logger(name: str) -> Any:
     import feedline.train
-    from feedline._messages import unknown
+    from feedline._support.messages import unknown
 
     if name not in _LOGGERS:
         raise ConfigError(f"--log: {unknown('logger', name, _LOGGERS)}")

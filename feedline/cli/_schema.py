@@ -19,13 +19,23 @@ def schema(_as_json: Json = False) -> None:
 def config_schema() -> Schema:
     from pydantic.json_schema import models_json_schema
 
-    from feedline.backends._base import BACKENDS
-    from feedline.preprocessing import _ludwig
-    from feedline.preprocessing._config import Config, FeatureConfig, PreprocessingConfig, TypeDefaults
-    from feedline.preprocessing.features._base import FEATURES
+    from feedline.backends import BACKENDS
+    from feedline.preprocessing import (
+        FEATURES,
+        IGNORED_FEATURE_KEYS,
+        IGNORED_FEATURE_PREPROCESSING_KEYS,
+        IGNORED_PREPROCESSING_KEYS,
+        IGNORED_TOP_KEYS,
+        IGNORED_TRAINER_KEYS,
+        RENAMED_TRAINER_KEYS,
+        Config,
+        FeatureConfig,
+        PreprocessingConfig,
+        TypeDefaults,
+    )
     from feedline.sources import SourceOptions
-    from feedline.split._base import SPLITTERS
-    from feedline.train._settings import TrainerSettings
+    from feedline.split import SPLITTERS
+    from feedline.train import TrainerSettings
 
     features = {name: FEATURES[name].Options for name in FEATURES.names()}
     splitters = {name: SPLITTERS[name] for name in SPLITTERS.names()}
@@ -42,7 +52,7 @@ def config_schema() -> Schema:
             _take_numbers_for_text(keys[model])
 
     for options in features.values():
-        _accept(keys[options], _ludwig._FEATURE_PREPROCESSING)
+        _accept(keys[options], IGNORED_FEATURE_PREPROCESSING_KEYS)
     by_type = {name: {"properties": {"preprocessing": reference[options]}} for name, options in features.items()}
     keys[FeatureConfig]["type"] = {"description": keys[FeatureConfig]["type"]["description"], "enum": [*features, None]}
     own[FeatureConfig]["allOf"] = [_for_type(name, rule) for name, rule in by_type.items()]
@@ -61,7 +71,7 @@ def config_schema() -> Schema:
     trainer = keys[TrainerSettings]
     for name in ("batch_size", "learning_rate"):
         trainer[name]["anyOf"].append({"const": "auto"})
-    for theirs, ours in _ludwig._TRAINER_RENAMED.items():
+    for theirs, ours in RENAMED_TRAINER_KEYS.items():
         trainer[theirs] = {"description": f"Ludwig's name for `{ours}`.", "type": ["integer", "null"], "minimum": 0}
     keys[Config]["trainer"] = {"description": keys[Config]["trainer"]["description"], **reference[TrainerSettings]}
     backend = {"enum": BACKENDS.names()}
@@ -71,11 +81,11 @@ def config_schema() -> Schema:
     for name, section in keys[Config].items():
         notes = {key: section.pop(key) for key in ("title", "description", "default") if key in section}
         keys[Config][name] = notes | {"if": {"type": "null"}, "else": section}
-    _accept(keys[Config], _ludwig._TOP)
-    _accept(keys[FeatureConfig], _ludwig._FEATURE)
-    _accept(keys[TypeDefaults], _ludwig._FEATURE)
-    _accept(keys[PreprocessingConfig], _ludwig._PREPROCESSING)
-    _accept(trainer, _ludwig._TRAINER)
+    _accept(keys[Config], IGNORED_TOP_KEYS)
+    _accept(keys[FeatureConfig], IGNORED_FEATURE_KEYS)
+    _accept(keys[TypeDefaults], IGNORED_FEATURE_KEYS)
+    _accept(keys[PreprocessingConfig], IGNORED_PREPROCESSING_KEYS)
+    _accept(trainer, IGNORED_TRAINER_KEYS)
 
     root = document["$defs"].pop(reference[Config]["$ref"].rpartition("/")[2])
     heading = {

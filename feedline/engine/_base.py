@@ -12,12 +12,11 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from feedline._extras import require
-from feedline._options import Options
-from feedline._registry import Registry
+from feedline._execution import Handle, RayTasks, TaskRunner, identity, local_cpus
+from feedline._support.extras import require
+from feedline._support.options import Options
+from feedline._support.registry import Registry
 from feedline.engine._parquet import read_parquet, write_parquet
-from feedline.engine._ray_tasks import RayTasks
-from feedline.engine._tasks import Handle, TaskRunner, local_cpus
 from feedline.errors import ConfigError
 
 ENGINES: Registry[DataFrameEngine] = Registry("engine", "feedline.engines")
@@ -210,10 +209,6 @@ def in_order(dataset: Any) -> Any:
 
 def is_pandas(data: Any) -> bool:
     return isinstance(data, pd.DataFrame | pd.Series)
-
-
-def identity(value: Any) -> Any:
-    return value
 
 
 def _slice(start: int, stop: int, partition: pd.DataFrame) -> pd.DataFrame:

@@ -9,12 +9,22 @@ from typing import Any
 
 import pandas as pd
 
-from feedline import _ray
-from feedline._extras import require
-from feedline.engine._base import DataFrameEngine, Frame, identity, is_pandas, register_engine
-from feedline.engine._schedulers import Cluster, OnRay, Scheduler, Threads, delayed, fetch
-from feedline.engine._shared import Shared
-from feedline.engine._tasks import Handle, OnDone, T
+from feedline._execution import (
+    Cluster,
+    Handle,
+    OnDone,
+    OnRay,
+    Scheduler,
+    Shared,
+    T,
+    Threads,
+    delayed,
+    fetch,
+    identity,
+    ray_cluster,
+)
+from feedline._support.extras import require
+from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
 
 # Otherwise Dask turns every column of objects, lists and bytes included, into text.
 _OBJECTS_STAY = {"dataframe.convert-string": False}
@@ -100,7 +110,7 @@ class DaskEngine(DataFrameEngine):
     def compute(self, data: Any) -> Any:
         if not require("dask", "dask").is_dask_collection(data):
             return data
-        with self._as_default(), _ray.unwrapping():
+        with self._as_default(), ray_cluster.unwrapping():
             return data.compute()
 
     def partitions(self, df: Frame) -> list[Handle]:

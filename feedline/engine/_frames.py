@@ -16,20 +16,16 @@ import pandas as pd
 import pyarrow as pa
 import xxhash
 
-from feedline._extras import require
-from feedline._hashing import json_digest
-from feedline._messages import listed
-from feedline.engine._arrow import from_ray_block, to_arrow
+from feedline._execution import Handle, RayTasks, TaskRunner, users_client
+from feedline._support.extras import require
+from feedline._support.hashing import json_digest
+from feedline._support.messages import listed
+from feedline._table import apply_na_values, cut, from_ray_block, to_arrow, unify
 from feedline.engine._base import DataFrameEngine, in_order
 from feedline.engine._dask import DaskEngine
 from feedline.engine._modin import ModinEngine
-from feedline.engine._ray_tasks import RayTasks
-from feedline.engine._rows import cut
-from feedline.engine._schedulers import users_client
-from feedline.engine._tasks import Handle, TaskRunner
 from feedline.errors import ConfigError, DataError, FeedlineError
-from feedline.sources import Chunk, Source, SourceOptions, Workers, apply_na_values, open_files, unify
-from feedline.sources._reader import CHUNK_ROWS
+from feedline.sources import CHUNK_ROWS, Chunk, Source, SourceOptions, Workers, open_files
 
 T = TypeVar("T")
 

@@ -7,12 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from feedline import _ray
-from feedline._extras import require
+from feedline._execution import Handle, OnDone, Shared, T, local_cpus, ray_cluster
+from feedline._support.extras import require
+from feedline._table import cut
 from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
-from feedline.engine._rows import cut
-from feedline.engine._shared import Shared
-from feedline.engine._tasks import Handle, OnDone, T, local_cpus
 
 
 @register_engine("modin")
@@ -29,7 +27,7 @@ class ModinEngine(DataFrameEngine):
 
     @property
     def cpus(self) -> int:
-        return self._ray_tasks.parallelism if _ray.is_connected() else local_cpus()
+        return self._ray_tasks.parallelism if ray_cluster.is_connected() else local_cpus()
 
     def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle:
         return self._ray_tasks.submit(fn, *inputs)

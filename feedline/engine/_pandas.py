@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from feedline._execution import Handle, OnDone
 from feedline.engine._base import DataFrameEngine, Frame, register_engine
-from feedline.engine._tasks import Handle, OnDone
 
 
 @register_engine("pandas")

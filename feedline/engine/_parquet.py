@@ -8,10 +8,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from feedline._execution import Handle, TaskRunner
 from feedline._storage import Location
-from feedline.engine._tasks import Handle, TaskRunner
 from feedline.errors import SourceNotFoundError
-from feedline.sources._listing import natural_key
+from feedline.sources import natural_key
 
 
 def write_parquet(

@@ -1,6 +1,14 @@
 """Prepared data, and its batches for any number of workers."""
 
-from feedline.loader._dataset import Dataset
+from feedline.loader._dataset import Dataset, check_rank as check_rank
+from feedline.loader._order import (
+    EpochOrder as EpochOrder,
+    lane_count as lane_count,
+    own_steps as own_steps,
+    share_positions as share_positions,
+    share_sizes as share_sizes,
+)
 from feedline.loader._prepared import PreparedData
+from feedline.loader._stream import stream as stream
 
 __all__ = ["Dataset", "PreparedData"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from feedline.cache._layout import Tensors
+from feedline.cache import Tensors
 
 if TYPE_CHECKING:
     from feedline.loader._dataset import Dataset

@@ -10,17 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline._extras import require
-from feedline._hashing import json_digest
-from feedline._options import check_whole
-from feedline.cache._layout import Tensors
-from feedline.cache._reading import StoredRows
+from feedline._support.extras import require
+from feedline._support.hashing import json_digest
+from feedline._support.options import check_whole
+from feedline.cache import StoredRows, Tensors
 from feedline.errors import ConfigError
 from feedline.loader._batcher import Batcher
 from feedline.loader._order import EpochOrder, own_steps
 from feedline.loader._stream import Cut, stream, views
-from feedline.preprocessing import Preprocessor
-from feedline.preprocessing._encoding import tensor_column
+from feedline.preprocessing import Preprocessor, tensor_column
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from feedline._hashing import derive_key, keyed_hash
+from feedline._support.hashing import derive_key, keyed_hash
 
 _MOST_LANES = 64
 _LANES_BYTES = 64 << 20

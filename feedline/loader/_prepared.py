@@ -4,7 +4,7 @@ import html
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from feedline._hashing import json_digest
+from feedline._support.hashing import json_digest
 from feedline.loader._dataset import Dataset
 from feedline.preprocessing import Config, Preprocessor
 

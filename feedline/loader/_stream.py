@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline._ahead import map_ahead
-from feedline.cache._reading import StoredRows
+from feedline._support.ahead import map_ahead
+from feedline.cache import StoredRows
 from feedline.loader._order import EpochOrder, share_positions
-from feedline.preprocessing import Feature
-from feedline.preprocessing._encoding import ROW
+from feedline.preprocessing import ROW, Feature
 
 _RUN_BYTES = 8 << 20
 """Batches are made this many bytes at a time, so that each NumPy call has enough to do."""

@@ -2,16 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from feedline._lazy import lazy_exports
+from feedline._support.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from feedline.models._network import DefaultNetwork
     from feedline.models._objective import Objective
     from feedline.models._scores import Scores, baseline_scores
+    from feedline.models.network._network import DefaultNetwork
 
 __all__ = ["DefaultNetwork", "Objective", "Scores", "baseline_scores"]
 
 __getattr__, __dir__ = lazy_exports(
     __name__,
-    {"._network": ["DefaultNetwork"], "._objective": ["Objective"], "._scores": ["Scores", "baseline_scores"]},
+    {".network._network": ["DefaultNetwork"], "._objective": ["Objective"], "._scores": ["Scores", "baseline_scores"]},
 )

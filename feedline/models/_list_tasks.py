@@ -7,9 +7,9 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from feedline.models._accumulators import Mean
+from feedline._support.torch import Tensor, functional, torch
+from feedline.metrics import Mean
 from feedline.models._tasks import Tally, Task
-from feedline.models._torch import Tensor, functional, torch
 
 
 class TensorTask(Task):

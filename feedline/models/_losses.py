@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from feedline.models._torch import Tensor, functional, nn
+from feedline._support.torch import Tensor, functional, nn
 
 _CLASS_FUNCTIONS = (functional.cross_entropy, functional.nll_loss)
 _IGNORED = -100

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline._messages import listed, unknown
+from feedline._support.messages import listed, unknown
+from feedline._support.torch import Tensor, torch
 from feedline.errors import ConfigError
 from feedline.models._list_tasks import SequenceTask, SetTask, TensorTask
 from feedline.models._losses import takes_probabilities, weighs_classes, weight_of
 from feedline.models._tasks import BinaryTask, CategoryTask, NumberTask, Task
-from feedline.models._torch import Tensor, torch
-from feedline.preprocessing.features._base import FEATURES, Feature
+from feedline.preprocessing import FEATURES, Feature
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 

@@ -6,12 +6,12 @@ import copy
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from feedline._messages import unknown
+from feedline._support.messages import unknown
+from feedline._support.torch import Tensor, torch
 from feedline.errors import ConfigError
-from feedline.models._accumulators import Mean
+from feedline.metrics import Mean
 from feedline.models._objective import Objective
 from feedline.models._tasks import Tally
-from feedline.models._torch import Tensor, torch
 
 Metric = Callable[[Tensor, Tensor], Any]
 

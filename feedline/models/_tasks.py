@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline.models._accumulators import Histogram, Mean, RocAuc, Variance
-from feedline.models._torch import Tensor, functional, torch
-from feedline.preprocessing.features._base import Feature
+from feedline._support.torch import Tensor, functional, torch
+from feedline.metrics import Histogram, Mean, RocAuc, Variance
+from feedline.preprocessing import Feature
 
 Tally = dict[str, Any]
 """A task's accumulators by name."""

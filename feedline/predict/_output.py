@@ -17,14 +17,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from feedline import _progress
-from feedline._extras import require
-from feedline._messages import unknown
+from feedline._execution import Handle, TaskRunner
 from feedline._storage import Location
-from feedline.engine._tasks import Handle, TaskRunner
+from feedline._support import progress
+from feedline._support.extras import require
+from feedline._support.messages import unknown
+from feedline._table import as_text, is_text
 from feedline.errors import ConfigError, DataError
-from feedline.sources import as_text
-from feedline.sources._values import is_text
 
 _SHEET_ROWS = 1_048_575
 _FORMULA = r"^[=@\t\r]|^[-+]."
@@ -93,11 +92,11 @@ def _resolved(location: Location) -> str:
 
 def _a_few_at_a_time(engine: TaskRunner, tables: Sequence[Handle], rows: Sequence[int]) -> Iterator[pa.Table]:
     """One file has one writer, so the rows pass through this process, though never all at once."""
-    with _progress.stage("Predicting", sum(rows)) as progress:
+    with progress.stage("Predicting", sum(rows)) as bar:
         for start in range(0, len(tables), engine.parallelism):
             for table in engine.gather(tables[start : start + engine.parallelism]):
                 yield table
-                progress.advance(len(table))
+                bar.advance(len(table))
 
 
 def _write_part(file: Location, table: pa.Table) -> None:

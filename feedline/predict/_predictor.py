@@ -15,29 +15,20 @@ from typing import Any, Self
 import numpy as np
 
 from feedline import models
-from feedline._extras import require
-from feedline._messages import listed
+from feedline._execution import Handle, Shared
 from feedline._storage import Location
-from feedline.cache import Cache
-from feedline.cache._layout import Layout
-from feedline.engine import DataFrameEngine, PandasEngine
-from feedline.engine._arrow import to_pandas
-from feedline.engine._base import Frame
-from feedline.engine._rows import cut
-from feedline.engine._shared import Shared
-from feedline.engine._tasks import Handle
+from feedline._support.extras import require
+from feedline._support.messages import listed
+from feedline._table import cut, to_pandas
+from feedline.cache import Cache, Layout
+from feedline.engine import DataFrameEngine, Frame, PandasEngine
 from feedline.errors import ConfigError, DataError
-from feedline.loader import Dataset
-from feedline.loader._order import share_sizes
+from feedline.loader import Dataset, share_sizes
 from feedline.predict import _scoring
 from feedline.predict._output import Output
 from feedline.predict._shift import warn_of_shifts
-from feedline.preprocessing import Feature, Preprocessor
-from feedline.preprocessing._encoding import submit_encoders
-from feedline.preprocessing._parser import Parser
-from feedline.preprocessing._raw import RawColumns
-from feedline.preprocessing._staging import Staged, stage
-from feedline.sources._file_source import FileSource
+from feedline.preprocessing import Feature, Parser, Preprocessor, RawColumns, Staged, stage, submit_encoders
+from feedline.sources import FileSource
 from feedline.train._run import implied_losses, read_run
 
 _BATCH_BYTES = 8 << 20

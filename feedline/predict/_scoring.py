@@ -10,14 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from feedline import models
-from feedline._extras import require
-from feedline.cache._layout import Tensors
-from feedline.engine._rows import cut
-from feedline.engine._shared import Shared
+from feedline._execution import Shared
+from feedline._support.extras import require
+from feedline._table import cut
+from feedline.cache import Tensors
 from feedline.loader import Dataset
-from feedline.preprocessing import Feature, Preprocessor
-from feedline.preprocessing._encoding import ROW, Encoder
-from feedline.preprocessing._raw import RawColumns
+from feedline.preprocessing import ROW, Encoder, Feature, Preprocessor, RawColumns
 
 _LOOSE_TABLES = 8
 

@@ -9,13 +9,12 @@ from functools import partial
 
 import numpy as np
 
-from feedline._arrays import validity
+from feedline._execution import Shared
+from feedline._support.arrays import validity
+from feedline._table import RowRange
 from feedline.engine import DataFrameEngine
-from feedline.engine._rows import RowRange
-from feedline.engine._shared import Shared
 from feedline.errors import FeedlineWarning
-from feedline.preprocessing import Feature, Preprocessor
-from feedline.preprocessing._staging import Staged
+from feedline.preprocessing import Feature, Preprocessor, Staged
 
 _SMALLEST_JUMP = 0.05
 _STANDARD_ERRORS = 4

@@ -1,9 +1,42 @@
 """The config, the feature types, and the preprocessor that is fitted from them."""
 
-from feedline.preprocessing._config import Config
+from feedline.preprocessing._census import Census as Census
+from feedline.preprocessing._config import (
+    Config,
+    FeatureConfig as FeatureConfig,
+    PreprocessingConfig as PreprocessingConfig,
+    TypeDefaults as TypeDefaults,
+    build_features as build_features,
+)
+from feedline.preprocessing._encoding import (
+    ROW as ROW,
+    Encoder as Encoder,
+    submit_encoders as submit_encoders,
+    tensor_column as tensor_column,
+)
 from feedline.preprocessing._front import infer_config, read
-from feedline.preprocessing._preprocessor import Preprocessor
+from feedline.preprocessing._gaps import directions as directions
+from feedline.preprocessing._inference import INFERENCE_VERSION as INFERENCE_VERSION, resolve as resolve
+from feedline.preprocessing._ludwig import (
+    IGNORED_FEATURE_KEYS as IGNORED_FEATURE_KEYS,
+    IGNORED_FEATURE_PREPROCESSING_KEYS as IGNORED_FEATURE_PREPROCESSING_KEYS,
+    IGNORED_PREPROCESSING_KEYS as IGNORED_PREPROCESSING_KEYS,
+    IGNORED_TOP_KEYS as IGNORED_TOP_KEYS,
+    IGNORED_TRAINER_KEYS as IGNORED_TRAINER_KEYS,
+    RENAMED_TRAINER_KEYS as RENAMED_TRAINER_KEYS,
+)
+from feedline.preprocessing._natural import lossless_types as lossless_types
+from feedline.preprocessing._parser import Parser as Parser
+from feedline.preprocessing._pipeline import Sources as Sources, fit_sources as fit_sources
+from feedline.preprocessing._preprocessor import Preprocessor, has_column as has_column
+from feedline.preprocessing._raw import (
+    RawColumns as RawColumns,
+    cast_losslessly as cast_losslessly,
+    telling_values as telling_values,
+)
+from feedline.preprocessing._staging import Staged as Staged, stage as stage
 from feedline.preprocessing.features import Feature, FeatureOptions, TensorSpec, register_feature
+from feedline.preprocessing.features._base import FEATURES as FEATURES
 
 __all__ = [
     "Config",

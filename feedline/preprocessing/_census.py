@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from feedline._summaries import Summary
+from feedline._stats import Summary
 from feedline.preprocessing._encoding import Encoder
 from feedline.preprocessing.features import Feature
-from feedline.split._shares import PART_NAMES
+from feedline.split import PART_NAMES
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any, Self
 import pydantic
 import yaml
 
-from feedline._messages import listed
-from feedline._options import Options
 from feedline._storage import Location
+from feedline._support.messages import listed
+from feedline._support.options import Options
 from feedline.errors import ConfigError
 from feedline.preprocessing._ludwig import without_model_keys
 from feedline.preprocessing.features import Feature

@@ -10,15 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.engine._rows import RowRange
-from feedline.engine._tasks import Handle
+from feedline._execution import Handle
+from feedline._table import Assignments, BadValues, RowRange
 from feedline.errors import DataError
 from feedline.preprocessing import _gaps
 from feedline.preprocessing._staging import Staged
 from feedline.preprocessing.features import Feature
-from feedline.sources import BadValues
-from feedline.split._blocks import Assignments
-from feedline.split._shares import PART_NAMES
+from feedline.split import PART_NAMES
 
 ROW = "__row__"
 """The tensor that holds each row's position in its source."""

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline._summaries import Summary, merged
-from feedline.engine._rows import RowRange
+from feedline._stats import Summary, merged
+from feedline._table import BLOCK_ROWS, Assignments, Blocks, RowRange
 from feedline.preprocessing._staging import SEGMENT_COLUMNS
 from feedline.preprocessing.features import Feature
-from feedline.split._blocks import BLOCK_ROWS, Assignments, Blocks
-from feedline.split._shares import TRAIN
+from feedline.split import TRAIN
 
 _STRIDE_ROWS = 4 * BLOCK_ROWS
 _MOST_BUCKETS = 32

@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from feedline._table import BLOCK_ROWS, Assignments, Block, Blocks, RowRange, cut, to_pandas
 from feedline.engine import DataFrameEngine
-from feedline.engine._arrow import to_pandas
-from feedline.engine._rows import RowRange, cut
 from feedline.errors import ConfigError
 from feedline.preprocessing._parser import Parser
 from feedline.preprocessing._raw import RawColumns
 from feedline.split import Splitter
-from feedline.split._blocks import BLOCK_ROWS, Assignments, Block, Blocks
 
 _NOWHERE = -1
 

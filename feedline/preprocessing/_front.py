@@ -6,8 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedline.engine._frames import open_source
-from feedline.engine._pandas import on_threads
+from feedline.engine import on_threads, open_source
 from feedline.preprocessing._config import Config
 from feedline.preprocessing._inference import resolve
 from feedline.sources import SourceOptions

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from feedline.engine._rows import RowRange
+from feedline._table import Assignments, RowRange
 from feedline.preprocessing.features import Feature
-from feedline.split._blocks import Assignments
 
 Carry = dict[tuple[str, int], pa.Array]
 """For a feature and a part, the one value that fills a gap at a range's edge."""

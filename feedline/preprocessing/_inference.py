@@ -10,20 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline._extras import installed
-from feedline._messages import listed
+from feedline._support.extras import installed
+from feedline._support.messages import listed
+from feedline._table import MARKERS, BadValues, as_text, contiguous, is_text, matches, order_evidence, plain_text
 from feedline.errors import ConfigError, DataError
 from feedline.preprocessing._config import Config, FeatureConfig
 from feedline.preprocessing.features._binary import is_truth, meanings
 from feedline.preprocessing.features._tokens import PRINTED_LIST
-from feedline.sources import BadValues, Chunk, Source, Workers, as_text, looks_like
-from feedline.sources._source import loosely
-from feedline.sources._text import plain_text
-from feedline.sources._times import order_evidence
-from feedline.sources._values import MARKERS, contiguous, is_text, matches
+from feedline.sources import Chunk, Source, Workers, looks_like, loosely
 from feedline.split import DatetimeSplitter, Splitter, StratifySplitter
 
-VERSION = 1
+INFERENCE_VERSION = 1
 """Part of the cache's key: raise it when the same table would get other types."""
 
 _SAMPLE_ROWS = 10_000

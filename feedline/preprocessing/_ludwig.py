@@ -6,22 +6,22 @@ from typing import Any
 
 from feedline.errors import FeedlineWarning
 
-_TOP = {
+IGNORED_TOP_KEYS = {
     *("combiner", "model_type", "hyperopt", "ludwig_version", "base_model", "prompt", "adapter", "generation"),
     *("quantization", "model_parameters"),
 }
-_FEATURE = {
+IGNORED_FEATURE_KEYS = {
     *("encoder", "decoder", "loss", "tied", "proc_column", "active", "reduce_input", "reduce_dependencies"),
     *("dependencies", "calibration", "threshold", "top_k", "clip", "num_classes", "input_size", "augmentation"),
     "default_validation_metric",
 }
-_FEATURE_PREPROCESSING = {
+IGNORED_FEATURE_PREPROCESSING_KEYS = {
     *("computed_fill_value", "computed_outlier_fill_value", "cache_encoder_embeddings", "padding_symbol"),
     *("unknown_symbol", "ngram_size", "compute_idf", "prompt", "infer_image_num_channels", "requires_equal_dimensions"),
     *("num_classes", "infer_image_num_classes", "mode", "prefetch_size", "lazy_cache_dir"),
 }
-_PREPROCESSING = {"global_max_sequence_length"}
-_TRAINER = {
+IGNORED_PREPROCESSING_KEYS = {"global_max_sequence_length"}
+IGNORED_TRAINER_KEYS = {
     *("optimizer", "learning_rate_scheduler", "learning_rate_scaling", "gradient_clipping"),
     *("gradient_accumulation_steps", "regularization_type", "regularization_lambda", "should_shuffle"),
     *("eval_batch_size", "eval_steps", "evaluate_training_set", "validation_field", "validation_metric"),
@@ -36,7 +36,7 @@ _TRAINER = {
     *("type", "decay", "decay_rate", "decay_steps", "staircase", "learning_rate_warmup_epochs"),
     *("reduce_learning_rate_on_plateau", "reduce_learning_rate_on_plateau_patience"),
 }
-_TRAINER_RENAMED = {"train_steps": "max_steps", "steps_per_checkpoint": "checkpoint_every"}
+RENAMED_TRAINER_KEYS = {"train_steps": "max_steps", "steps_per_checkpoint": "checkpoint_every"}
 
 
 def without_model_keys(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,12 +50,12 @@ def without_model_keys(config: Mapping[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in section.items() if key not in keys and (value is not None or prefix)}
 
     def feature(entry: Any) -> Any:
-        entry = strip(entry, _FEATURE)
+        entry = strip(entry, IGNORED_FEATURE_KEYS)
         if isinstance(entry, dict) and "preprocessing" in entry:
-            entry["preprocessing"] = strip(entry["preprocessing"], _FEATURE_PREPROCESSING, "preprocessing.")
+            entry["preprocessing"] = strip(entry["preprocessing"], IGNORED_FEATURE_PREPROCESSING_KEYS, "preprocessing.")
         return entry
 
-    result = strip(config, _TOP)
+    result = strip(config, IGNORED_TOP_KEYS)
     for section in ("input_features", "output_features"):
         if isinstance(result.get(section), list):
             active = (each for each in result[section] if not isinstance(each, Mapping) or each.get("active", True))
@@ -63,14 +63,14 @@ def without_model_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(result.get("defaults"), Mapping):
         result["defaults"] = {kind: feature(entry) for kind, entry in result["defaults"].items()}
     if "preprocessing" in result:
-        result["preprocessing"] = strip(result["preprocessing"], _PREPROCESSING, "preprocessing.")
+        result["preprocessing"] = strip(result["preprocessing"], IGNORED_PREPROCESSING_KEYS, "preprocessing.")
     if "backend" in result:
         result["backend"] = strip(result["backend"], {"loader"}, "backend.")
     if isinstance(result.get("trainer"), Mapping):
-        trainer = strip(result["trainer"], _TRAINER, "trainer.")
+        trainer = strip(result["trainer"], IGNORED_TRAINER_KEYS, "trainer.")
         # In Ludwig, 0 and null turn these off.
-        given = {key: value for key, value in trainer.items() if value or key not in _TRAINER_RENAMED}
-        result["trainer"] = {_TRAINER_RENAMED.get(key, key): value for key, value in given.items()}
+        given = {key: value for key, value in trainer.items() if value or key not in RENAMED_TRAINER_KEYS}
+        result["trainer"] = {RENAMED_TRAINER_KEYS.get(key, key): value for key, value in given.items()}
     if ignored:
         message = f"These keys describe Ludwig's models, and are ignored: {', '.join(ignored)}."
         warnings.warn(message, FeedlineWarning, stacklevel=4)

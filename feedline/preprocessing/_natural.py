@@ -6,8 +6,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.sources import as_text
-from feedline.sources._text import plain_text
+from feedline._table import as_text, plain_text
 
 _CANDIDATES = ("int64", "double", "bool")
 

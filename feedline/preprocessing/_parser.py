@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from feedline._table import KEY, BadValues, Spelling, contiguous
 from feedline.errors import DataError
 from feedline.preprocessing.features import Feature
-from feedline.sources import BadValues, Chunk, Source, Spelling, Workers
-from feedline.sources._values import contiguous
-from feedline.split import Splitter
-from feedline.split._base import keys_of
-from feedline.split._blocks import KEY
+from feedline.sources import Chunk, Source, Workers
+from feedline.split import Splitter, keys_of
 
 KEEP = "__keep__"
 """The column that says which rows stay."""

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._storage import Location
+from feedline._table import Block, Blocks, is_text
 from feedline.engine import DataFrameEngine
 from feedline.errors import DataError
 from feedline.preprocessing._config import Config, PreprocessingConfig, build_features
@@ -19,12 +20,8 @@ from feedline.preprocessing._parser import Parser
 from feedline.preprocessing._preprocessor import Preprocessor
 from feedline.preprocessing._staging import Staged, stage
 from feedline.preprocessing.features import Feature
-from feedline.sources import Source
-from feedline.sources._source import loosely
-from feedline.sources._values import is_text
-from feedline.split import Splitter
-from feedline.split._blocks import Block, Blocks
-from feedline.split._sampling import balance, sample
+from feedline.sources import Source, loosely
+from feedline.split import Splitter, balance, sample
 
 Sources = Mapping[int | None, Source]
 """One source under None, to be split; or a source for each part."""

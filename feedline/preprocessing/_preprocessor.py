@@ -13,14 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline._formats import StoredFormat
-from feedline._hashing import json_digest
-from feedline._messages import listed
-from feedline._storage import Location
-from feedline.engine import DataFrameEngine
-from feedline.engine._frames import open_source
-from feedline.engine._pandas import on_threads
-from feedline.engine._rows import RowRange
+from feedline._storage import Location, StoredFormat
+from feedline._support.hashing import json_digest
+from feedline._support.messages import listed
+from feedline._table import BadValues, RowRange, Spelling, null_where
+from feedline.engine import DataFrameEngine, on_threads, open_source
 from feedline.errors import CacheError, DataError, FeedlineWarning, SourceNotFoundError
 from feedline.preprocessing._census import Census
 from feedline.preprocessing._encoding import Encoder, tensor_column
@@ -28,10 +25,7 @@ from feedline.preprocessing._parser import Parser
 from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._base import FEATURES, Metadata
 from feedline.preprocessing.features._vocabulary import UNKNOWN
-from feedline.sources import BadValues, Chunk, Source, SourceOptions, Spelling
-from feedline.sources._layout import TOTALS_NOTE, UNITS_NOTE
-from feedline.sources._source import loosely
-from feedline.sources._values import null_where
+from feedline.sources import TOTALS_NOTE, UNITS_NOTE, Chunk, Source, SourceOptions, loosely
 
 _FORMAT = StoredFormat("feedline-preprocessor", version=1)
 

@@ -8,13 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.engine._rows import RowRange
+from feedline._table import Block, Blocks, RowRange, as_text, is_text, unify
 from feedline.preprocessing._natural import lossless_types, natural_type
 from feedline.preprocessing._parser import Parser, raw_name
-from feedline.sources import as_text
-from feedline.sources._unify import unify
-from feedline.sources._values import is_text
-from feedline.split._blocks import Block, Blocks
 
 
 @dataclass(frozen=True)

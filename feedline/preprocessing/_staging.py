@@ -11,13 +11,11 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from feedline._execution import TaskRunner
 from feedline._storage import Location, unique_name
-from feedline.engine._narrow import narrowed
-from feedline.engine._rows import Rows
-from feedline.engine._tasks import TaskRunner
+from feedline._table import KEY, Block, Blocks, Rows, narrowed
 from feedline.preprocessing._parser import KEEP, Parser
 from feedline.sources import Chunk, Source
-from feedline.split._blocks import KEY, Block, Blocks
 
 SEGMENT_COLUMNS = 64
 """How many columns are stored together, and so read together."""

@@ -1,14 +1,13 @@
 """Files and URLs as ordered Arrow partitions, and the kernels that read their values."""
 
-from feedline.sources._file_source import open_files
-from feedline.sources._numbers import as_numbers
+from feedline._table import BadValues, Spelling, apply_na_values, as_numbers, as_text, as_times, unify
+from feedline.sources._file_source import FileSource as FileSource, open_files
+from feedline.sources._listing import natural_key as natural_key
 from feedline.sources._options import SourceOptions
-from feedline.sources._source import Chunk, InProcess, Source, Workers
+from feedline.sources._readers._layout import TOTALS_NOTE as TOTALS_NOTE, UNITS_NOTE as UNITS_NOTE
+from feedline.sources._readers._reader import CHUNK_ROWS as CHUNK_ROWS
+from feedline.sources._source import Chunk, InProcess, Source, Workers, loosely as loosely
 from feedline.sources._spelling import looks_like
-from feedline.sources._text import apply_na_values, as_text
-from feedline.sources._times import as_times
-from feedline.sources._unify import unify
-from feedline.sources._values import BadValues, Spelling
 
 __all__ = [
     "BadValues",

@@ -8,18 +8,17 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from feedline._hashing import json_digest
 from feedline._storage import Location
+from feedline._support.hashing import json_digest
+from feedline._table import contiguous, unify
 from feedline.errors import DataError, SourceNotFoundError
 from feedline.sources import _tasks
 from feedline.sources._file import File
-from feedline.sources._formats import BY_SUFFIX, FORMATS, format_of
 from feedline.sources._listing import list_files, with_typed_partitions
 from feedline.sources._options import SourceOptions
-from feedline.sources._reader import Piece, Request, check_names
+from feedline.sources._readers._formats import BY_SUFFIX, FORMATS, format_of
+from feedline.sources._readers._reader import Piece, Request, check_names
 from feedline.sources._source import HEAD_BYTES, Chunk, InProcess, Source, Workers, loosely
-from feedline.sources._unify import unify
-from feedline.sources._values import contiguous
 
 T = TypeVar("T")
 Url = str | os.PathLike[str] | Location

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import pydantic
 
-from feedline._options import Options
+from feedline._support.options import Options
 
 _NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.([0-9]+))?")
 

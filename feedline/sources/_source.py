@@ -9,12 +9,11 @@ from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
-from feedline._messages import unknown
+from feedline._support.messages import unknown
+from feedline._table import Spelling, unify
 from feedline.errors import DataError
 from feedline.sources._options import SourceOptions
 from feedline.sources._spelling import Evidence, Kind, Speller, evidence_in
-from feedline.sources._unify import unify
-from feedline.sources._values import Spelling
 
 __all__ = ["Chunk", "InProcess", "Source", "Spelling", "Workers"]
 

@@ -9,12 +9,19 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline._table import (
+    OTHER_MARK,
+    Spelling,
+    contiguous,
+    decimal_evidence,
+    is_text,
+    matches,
+    order_evidence,
+    plain_text,
+    tidy,
+)
 from feedline.errors import DataError, FeedlineWarning
-from feedline.sources._numbers import OTHER_MARK, decimal_evidence
 from feedline.sources._options import SourceOptions
-from feedline.sources._text import plain_text
-from feedline.sources._times import order_evidence
-from feedline.sources._values import Spelling, contiguous, is_text, matches, tidy
 
 Kind = Literal["number", "date"]
 Evidence = dict[tuple[Kind, str], Counter[str]]

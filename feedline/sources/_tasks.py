@@ -10,13 +10,12 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
-from feedline._ahead import map_ahead
+from feedline._support.ahead import map_ahead
+from feedline._table import apply_na_values, bare_rows, contiguous, is_text
 from feedline.errors import DataError, FeedlineError
 from feedline.sources._file import File
-from feedline.sources._reader import CHUNK_BYTES, CHUNK_ROWS, Piece, Reader, Request, bare_rows
+from feedline.sources._readers._reader import CHUNK_BYTES, CHUNK_ROWS, Piece, Reader, Request
 from feedline.sources._source import Chunk, Workers
-from feedline.sources._text import apply_na_values
-from feedline.sources._values import contiguous, is_text
 
 T = TypeVar("T")
 Task = list[Piece]

@@ -13,16 +13,12 @@ import pandas as pd
 import pyarrow as pa
 import pydantic
 
-from feedline._options import Options
-from feedline._registry import Registry
-from feedline.engine._arrow import to_arrow
-from feedline.engine._base import DataFrameEngine, Frame
-from feedline.engine._frames import dask_engine_for, is_instance_of, open_source
-from feedline.engine._rows import RowRange, Rows
-from feedline.engine._tasks import Handle
+from feedline._execution import Handle
+from feedline._support.options import Options
+from feedline._support.registry import Registry
+from feedline._table import KEY, Assignments, BadValues, Block, Blocks, RowRange, Rows, Rule, Spelling, to_arrow
+from feedline.engine import DataFrameEngine, Frame, dask_engine_for, is_instance_of, open_source
 from feedline.errors import ConfigError, DataError
-from feedline.sources import BadValues, Spelling
-from feedline.split._blocks import KEY, Assignments, Block, Blocks, Rule
 
 SPLITTERS: Registry[Splitter] = Registry("split type", "feedline.splitters")
 

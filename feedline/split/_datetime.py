@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline._summaries import order_statistics
+from feedline._stats import order_statistics
+from feedline._table import BadValues, Block, Blocks, Rule, Spelling, as_times
 from feedline.errors import ConfigError
-from feedline.sources import BadValues, Spelling, as_times
-from feedline.sources._source import loosely
+from feedline.sources import loosely
 from feedline.split._base import ShareOptions, Splitter, feature_type, register_splitter
-from feedline.split._blocks import Block, Blocks, Rule
 from feedline.split._shares import part_sizes
 
 _EARLIEST = np.iinfo(np.int64).min

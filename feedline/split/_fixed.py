@@ -6,9 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.sources import Spelling
-from feedline.sources._text import plain_text
-from feedline.sources._values import refuse
+from feedline._table import Spelling, plain_text, refuse
 from feedline.split._base import SplitOptions, Splitter, register_splitter
 
 _NAMES = (

@@ -12,9 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline.sources import Spelling
-from feedline.sources._cells import strings_among_numbers
-from feedline.sources._values import contiguous, per_distinct
+from feedline._table import Spelling, contiguous, per_distinct, strings_among_numbers
 from feedline.split._base import ShareOptions, Splitter, register_splitter
 
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0)?")

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from feedline._hashing import derive_key, keyed_hash
+from feedline._support.hashing import derive_key, keyed_hash
+from feedline._table import Block, Blocks, Rule
 from feedline.split._base import ShareOptions, Splitter, register_splitter
-from feedline.split._blocks import Block, Blocks, Rule
 from feedline.split._shares import block_quotas, deal, part_sizes
 
 

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from feedline._hashing import derive_key, keyed_hash
-from feedline.split._blocks import Block, Blocks
+from feedline._support.hashing import derive_key, keyed_hash
+from feedline._table import Block, Blocks
 from feedline.split._random import deal_block
 from feedline.split._shares import TRAIN, block_quotas, deal
 

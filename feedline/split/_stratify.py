@@ -8,13 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline._hashing import derive_key, keyed_hash
-from feedline._summaries import Counts
+from feedline._stats import Counts
+from feedline._support.hashing import derive_key, keyed_hash
+from feedline._table import Block, Blocks, Rule, Spelling, plain_text
 from feedline.errors import ConfigError
-from feedline.sources import Spelling
-from feedline.sources._text import plain_text
 from feedline.split._base import ShareOptions, Splitter, feature_type, register_splitter
-from feedline.split._blocks import Block, Blocks, Rule
 from feedline.split._shares import class_sizes, deal_by_class, quotas
 
 

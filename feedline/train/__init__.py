@@ -1,13 +1,20 @@
 """Training, in the calling process or on Ray workers. Importing this needs no framework; using it says which."""
 
+from feedline._workers import (
+    Backend,
+    BackendConfig,
+    HorovodConfig,
+    TorchConfig,
+    TrainingInterrupted,
+    WorkerError,
+    WorkersLostError,
+)
 from feedline.train import horovod as horovod
 from feedline.train._callback import TrainingCallback
-from feedline.train._ddp import TorchConfig
 from feedline.train._estimator._callbacks import Callback, MainCallback, ModelCheckpoint
 from feedline.train._estimator._estimator import Estimator, PyTorchRayEstimator
 from feedline.train._estimator._orca import init_orca_context, stop_orca_context
 from feedline.train._estimator._xshards import XShards
-from feedline.train._failures import TrainingInterrupted, WorkerError, WorkersLostError
 from feedline.train._functions._keeping import CheckpointStrategy
 from feedline.train._functions._run import SGDIterator, TrainingIterator
 from feedline.train._functions._trainer import Trainer
@@ -20,11 +27,10 @@ from feedline.train._functions._worker import (
     world_rank,
     world_size,
 )
-from feedline.train._horovod import HorovodConfig
+from feedline.train._settings import TrainerSettings as TrainerSettings
 from feedline.train._streams._dataset import Dataset
 from feedline.train._streams._trainer import TorchTrainer
 from feedline.train._trainer import ModelTrainer
-from feedline.train.backend import Backend, BackendConfig
 from feedline.train.callbacks import (
     JsonLoggerCallback,
     MLflowLoggerCallback,

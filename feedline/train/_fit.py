@@ -9,20 +9,19 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedline._ahead import begun
-from feedline._hashing import derive_key
+from feedline._support.ahead import begun
+from feedline._support.hashing import derive_key
+from feedline._support.torch import nn, torch
+from feedline._workers import current
 from feedline.errors import TrainingError
 from feedline.loader import Dataset
 from feedline.loader._torch import tensor_views
 from feedline.models import Objective, Scores
-from feedline.models._torch import nn, torch
+from feedline.runs import Checkpoint, encode_state
 from feedline.train import _randomness
-from feedline.train._checkpoints import Checkpoint
-from feedline.train._context import current
 from feedline.train._job import Advanced, EpochEnded, Job, Outcome
 from feedline.train._loop import EpochTotals, Runner, is_lazy, to_device, worker_device
 from feedline.train._recipe import fitting
-from feedline.train._state import encode_state
 
 _PROGRESS_SECONDS = 0.25
 _EVALUATION_ROWS = 4096

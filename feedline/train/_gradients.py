@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from feedline.models._torch import Tensor, torch
-from feedline.train._collectives import Collectives
+from feedline._support.torch import Tensor, torch
+from feedline._workers import Collectives
 
 
 class StepTotals(NamedTuple):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.loader import Dataset
-from feedline.train._checkpoints import Checkpoint
+from feedline.runs import Checkpoint
 from feedline.train._recipe import Recipe
 from feedline.train._settings import TrainerSettings
 

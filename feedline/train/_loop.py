@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from feedline._support.torch import Tensor, nn, torch
+from feedline._workers import current, join_collectives
 from feedline.errors import TrainingError
-from feedline.models._torch import Tensor, nn, torch
-from feedline.train._collectives import join_collectives
-from feedline.train._context import current
 from feedline.train._gradients import GradientExchange, StepTotals, copy_from_rank_zero
 from feedline.train._nested import count_rows, map_leaves
 

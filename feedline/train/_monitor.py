@@ -5,12 +5,11 @@ import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
-from feedline._progress import Stage, stage
+from feedline._support.progress import Stage, stage
+from feedline._workers import WorkerGroup
+from feedline.runs import Checkpoint, RunWriter
 from feedline.train._callback import Note, TrainingCallback, stamp
-from feedline.train._checkpoints import Checkpoint
-from feedline.train._group import WorkerGroup
 from feedline.train._job import Advanced, EpochEnded
-from feedline.train._run import RunWriter
 from feedline.train._signals import SignalGuard
 
 logger = logging.getLogger("feedline")

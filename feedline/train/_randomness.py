@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.models._torch import torch
+from feedline._support.torch import torch
 
 
 def seed_everything(seed: int) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline import models
-from feedline._extras import require
+from feedline._support.extras import require
 from feedline.errors import ConfigError
 from feedline.train._settings import TrainerSettings
 

@@ -10,8 +10,8 @@ import numpy as np
 import pydantic
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from feedline._options import Options
 from feedline._storage import redact
+from feedline._support.options import Options
 
 _EPOCHS_WITHOUT_VALIDATION = 10
 _MOST_EPOCHS = 100

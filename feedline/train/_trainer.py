@@ -12,21 +12,19 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from feedline import models
-from feedline._extras import installed, missing_extra
-from feedline._messages import listed, unknown
-from feedline._progress import stage
 from feedline._storage import Location, unique_name
+from feedline._support.extras import installed, missing_extra
+from feedline._support.messages import listed, unknown
+from feedline._support.progress import stage
+from feedline._workers import Executor, Scaling, TrainingInterrupted, WorkersLostError
 from feedline.errors import ConfigError, DataError, FeedlineWarning, TrainingError
 from feedline.loader import Dataset
+from feedline.runs import RECORD, Checkpoint, RunWriter
 from feedline.train._callback import TrainingCallback, checked_callbacks, notifying, worker_hooks
-from feedline.train._checkpoints import Checkpoint
-from feedline.train._executor import Executor
-from feedline.train._failures import TrainingInterrupted, WorkersLostError
 from feedline.train._job import Job, Outcome
 from feedline.train._monitor import Monitor
 from feedline.train._recipe import Recipe
-from feedline.train._run import RECORD, RunWriter, giving_probabilities, rebuild_model
-from feedline.train._scaling import Scaling
+from feedline.train._run import giving_probabilities, rebuild_model
 from feedline.train._settings import TrainerSettings, left_out_of, storable_config
 
 _CREATORS = [field.name for field in dataclasses.fields(Recipe)]

@@ -1,31 +1,5 @@
 """Plug-ins that prepare a group of workers for a distributed framework."""
 
-from typing import Any
+from feedline._workers import Backend, BackendConfig
 
-from feedline.train._group import WorkerGroup
-
-__all__ = ["Backend", "BackendConfig", "WorkerGroup"]
-
-
-class Backend:
-    """Hooks around a group's life. They run on the driver, and reach the workers through `worker_group.execute`."""
-
-    def on_start(self, worker_group: WorkerGroup, backend_config: Any) -> None:
-        """Called when the workers are up, before any training function."""
-
-    def on_shutdown(self, worker_group: WorkerGroup, backend_config: Any) -> None:
-        """Called before healthy workers are stopped."""
-
-    def handle_failure(self, worker_group: WorkerGroup, failed_worker_indexes: list[int], backend_config: Any) -> None:
-        """Make the group fit to run again after workers were lost. The others have been stopped too."""
-        worker_group.shutdown()
-        worker_group.start()
-        self.on_start(worker_group, backend_config=backend_config)
-
-
-class BackendConfig:
-    """A backend's settings."""
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return Backend
+__all__ = ["Backend", "BackendConfig"]

@@ -1,5 +1,5 @@
 """For training functions that call `hvd.init()`."""
 
-from feedline.train._horovod import HorovodConfig
+from feedline._workers import HorovodConfig
 
 __all__ = ["HorovodConfig"]

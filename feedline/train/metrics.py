@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from feedline.errors import ConfigError
-from feedline.models._accumulators import Mean, RocAuc
+from feedline.metrics import Mean, RocAuc
 
 __all__ = [
     "AUC",

@@ -10,11 +10,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from feedline._extras import require
-from feedline.train import _actor
-from feedline.train._context import current
-from feedline.train._group import WorkerGroup
-from feedline.train.backend import Backend, BackendConfig
+from feedline._support.extras import require
+from feedline._workers import Backend, BackendConfig, WorkerGroup, current, host
 
 __all__ = ["TensorflowConfig", "prepare_dataset_shard"]
 
@@ -46,13 +43,13 @@ class _TensorflowBackend(Backend):
 def _load() -> None:
     context = current()
     if context.gpu is not None:  # The strategy would take every GPU that it can see.
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(_actor.host().gpu_ids)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(host().gpu_ids)
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", os.environ["OMP_NUM_THREADS"])
     require("tensorflow", "tensorflow")
 
 
 def _free_address() -> tuple[str, int]:
-    address = _actor.host().address
+    address = host().address
     with socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
         return address, probe.getsockname()[1]
 

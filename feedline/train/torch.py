@@ -6,10 +6,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from feedline._extras import require
+from feedline._support.extras import require
+from feedline._workers import TorchConfig, current
 from feedline.errors import ConfigError, TrainingError
-from feedline.train._context import current
-from feedline.train._ddp import TorchConfig
 from feedline.train._functions._worker import session
 from feedline.train.callbacks._profiler import TorchWorkerProfiler
 

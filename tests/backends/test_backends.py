@@ -122,6 +122,6 @@ def test_shutdown_leaves_dask_as_it_was(ray_session, dask_cluster):
 
 @pytest.mark.distributed
 def test_an_unreachable_dask_scheduler_is_named(monkeypatch):
-    monkeypatch.setattr("feedline.engine._schedulers._ANSWER_SECONDS", 1)
+    monkeypatch.setattr("feedline._execution._schedulers._ANSWER_SECONDS", 1)
     with pytest.raises(ClusterError, match=r"tcp://127\.0\.0\.1:1\b"):
         DaskBackend(address="tcp://127.0.0.1:1").initialize()

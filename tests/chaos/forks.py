@@ -13,7 +13,13 @@ import socket
 import sys
 
 # Not Ray, which reads each worker's environment when it is imported.
-PRELOADED = ("torch._dynamo", "dask.dataframe", "feedline.backends", "feedline.models._network", "feedline.train._fit")
+PRELOADED = (
+    "torch._dynamo",
+    "dask.dataframe",
+    "feedline.backends",
+    "feedline.models.network._network",
+    "feedline.train._fit",
+)
 WORKER = "ray._private.workers.default_worker"
 _ADDRESS = "\0forks"  # private to the network namespace
 

@@ -12,7 +12,9 @@ import pyarrow.parquet as pq
 import torch
 import xxhash
 
-from feedline import RayBackend, _progress, _ray
+from feedline import RayBackend
+from feedline._execution import ray_cluster
+from feedline._support import progress as _progress
 from feedline.cache import Cache
 
 HANG_SECONDS = 240
@@ -102,7 +104,7 @@ def main(address):
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     clock = Clock(replies)
-    with _ray.connect(address):  # Staying connected keeps Ray's workers, and their imports, for the next order.
+    with ray_cluster.connect(address):  # Staying connected keeps Ray's workers, and their imports, for the next order.
         while order := sys.stdin.readline():
             faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
             print(json.dumps(run(clock, address=address, **json.loads(order))), file=replies, flush=True)

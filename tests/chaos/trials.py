@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from feedline._extras import installed
+from feedline._support.extras import installed
 from tests.chaos import forks
 from tests.cluster import local_cluster
 from tests.train.processes import wait_until

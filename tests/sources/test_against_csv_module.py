@@ -2,12 +2,12 @@ import csv
 import io
 from unittest import mock
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from feedline.errors import DataError
-from feedline.sources import InProcess, SourceOptions, _lines, open_files
-from feedline.sources._records import Dialect, Records
+from feedline.sources import InProcess, SourceOptions, open_files
+from feedline.sources._readers import _lines
+from feedline.sources._readers._records import Dialect, Records
 
 FIELDS = st.text("ab1 ,;|\t\"'\\\n\ré#\0", max_size=8)
 

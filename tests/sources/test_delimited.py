@@ -10,17 +10,8 @@ import pyarrow as pa
 import pytest
 
 from feedline.errors import ConfigError, DataError
-from feedline.sources import (
-    BadValues,
-    SourceOptions,
-    Spelling,
-    _file_source,
-    _limits,
-    _lines,
-    _tasks,
-    as_numbers,
-    open_files,
-)
+from feedline.sources import BadValues, SourceOptions, Spelling, _file_source, _limits, _tasks, as_numbers, open_files
+from feedline.sources._readers import _lines
 from tests.sources.conftest import Remote, flat, places, read, sizes
 
 CLEAN = {"id": ["1", "2", "3"], "city": ["Zürich", "a, b", None], "price": ["1.5", "2", "4"]}

@@ -13,7 +13,8 @@ from pyarrow import orc
 
 import feedline
 from feedline.errors import DataError
-from feedline.sources import SourceOptions, Spelling, _json, _parquet, as_numbers, as_text, as_times, open_files
+from feedline.sources import SourceOptions, Spelling, as_numbers, as_text, as_times, open_files
+from feedline.sources._readers import _json, _parquet
 from tests.sources.conftest import Remote, flat, places, read, sizes
 
 FRAME = pd.DataFrame(

@@ -6,7 +6,8 @@ import pytest
 
 import feedline
 from feedline.errors import DataError
-from feedline.sources import InProcess, _tfrecord, open_files
+from feedline.sources import InProcess, open_files
+from feedline.sources._readers import _tfrecord
 
 
 @pytest.fixture(scope="module")

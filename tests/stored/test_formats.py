@@ -14,8 +14,8 @@ from feedline._storage import Location
 from feedline.backends._preparing import _open
 from feedline.cache import Cache
 from feedline.cache._manifest import Manifest
-from feedline.train._checkpoints import Checkpoint
-from feedline.train._state import encode_state
+from feedline.runs._checkpoints import Checkpoint
+from feedline.runs._state import encode_state
 from tests.stored.example import CONFIG, RECORDS, train
 
 RELEASES = sorted(Path(__file__).parent.glob("release-*"))

@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from feedline import LocalBackend
-from feedline.train._context import current
-from feedline.train._scaling import Scaling
+from feedline._workers._context import current
+from feedline._workers._scaling import Scaling
 from feedline.train._trainer import ModelTrainer
 from tests.train.processes import first_time
 

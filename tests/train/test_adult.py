@@ -3,8 +3,8 @@
 import pytest
 
 from feedline import LocalBackend, infer_config
+from feedline._workers._scaling import Scaling
 from feedline.train import ModelTrainer
-from feedline.train._scaling import Scaling
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import torch
 
 from feedline import train
 from feedline.errors import ConfigError, SourceNotFoundError
-from feedline.train._checkpoints import Checkpoint
+from feedline.runs._checkpoints import Checkpoint
 from feedline.train._functions import _worker
 from feedline.train._functions._torch import OnDevice
 from feedline.train._functions._tune import paired

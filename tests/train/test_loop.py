@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch import nn
 
-from feedline.train._context import current
-from feedline.train._executor import Executor
+from feedline._workers._context import current
+from feedline._workers._executor import Executor
+from feedline._workers._scaling import Scaling
 from feedline.train._loop import Runner
-from feedline.train._scaling import Scaling
 
 
 class Mixed(nn.Module):

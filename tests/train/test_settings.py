@@ -3,12 +3,12 @@ import sys
 
 import pytest
 
+from feedline._workers._horovod_build import install_horovod
+from feedline._workers._scaling import Scaling
+from feedline._workers._watchdog import Watchdog
 from feedline.errors import ConfigError, FeedlineError
 from feedline.train import WorkersLostError
-from feedline.train._horovod_build import install_horovod
-from feedline.train._scaling import Scaling
 from feedline.train._settings import TrainerSettings
-from feedline.train._watchdog import Watchdog
 
 
 @pytest.mark.parametrize(("rows", "batch_size"), [(2, 32), (22_793, 128), (10**9, 1024)])

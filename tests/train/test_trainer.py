@@ -9,7 +9,7 @@ import pytest
 import torch
 from sklearn import metrics
 
-from feedline._progress import listening
+from feedline._support.progress import listening
 from feedline.errors import CacheError, ConfigError, FeedlineWarning, SourceNotFoundError, StorageError, TrainingError
 from feedline.train import ModelTrainer, TrainingCallback, TrainingInterrupted
 from feedline.train._run import read_run

@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
+from feedline._workers._context import current
 from feedline.train import TrainingInterrupted, WorkerError, WorkersLostError
-from feedline.train._context import current
 from tests.train.problem import (
     Fault,
     Witness,

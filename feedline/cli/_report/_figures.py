@@ -4,8 +4,7 @@ from typing import Any, Self
 
 import pydantic
 
-from feedline._formats import StoredFormat
-from feedline._storage import Location
+from feedline._storage import Location, StoredFormat
 from feedline.errors import CacheError
 
 _FORMAT = StoredFormat("feedline-report", 1)

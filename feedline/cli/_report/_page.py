@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from feedline._messages import listed
+from feedline._support.messages import listed
 from feedline.cli._report import _charts, _columns
 from feedline.cli._report._findings import LEAK, LEFT_OUT, NO_BETTER, Finding, findings, is_left_out
 from feedline.cli._report._html import Html, table, tag

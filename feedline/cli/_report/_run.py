@@ -8,7 +8,7 @@ from feedline._storage import Location
 from feedline.cli._report._figures import Figures
 from feedline.cli._report._survey import from_statistics
 from feedline.preprocessing import Preprocessor
-from feedline.train._run import PREPROCESSOR, read_record
+from feedline.runs import PREPROCESSOR, read_record
 
 
 @dataclass(frozen=True)

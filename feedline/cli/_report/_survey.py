@@ -10,18 +10,15 @@ from typing import Self
 
 import numpy as np
 
-from feedline._summaries import Summary, merged
-from feedline.cache._reading import StoredRows
+from feedline._execution import Shared
+from feedline._stats import Summary, merged
+from feedline._table import BadValues, Spelling, cut
+from feedline.cache import StoredRows
 from feedline.cli._report._axes import Axis, Grid, Labels, fitted_axis, sampled_axis
 from feedline.cli._report._figures import Column
 from feedline.engine import DataFrameEngine
-from feedline.engine._rows import cut
-from feedline.engine._shared import Shared
 from feedline.loader import PreparedData
-from feedline.preprocessing import Feature, Preprocessor
-from feedline.preprocessing._census import Census
-from feedline.preprocessing._gaps import directions
-from feedline.sources import BadValues, Spelling
+from feedline.preprocessing import Census, Feature, Preprocessor, directions
 
 _MOST_TARGETS = 4
 _MOST_CLASSES = 16

@@ -7,19 +7,19 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from feedline._progress import Stage
 from feedline._storage import Location
+from feedline._support.progress import Stage
 from feedline.backends import Backend
 from feedline.cli._report._figures import Figures, Reading
 from feedline.cli._report._findings import LEAK, findings
 from feedline.cli._report._page import render
 from feedline.cli._report._run import Run
 from feedline.cli._report._survey import survey
-from feedline.engine._frames import open_source
+from feedline.engine import open_source
 from feedline.errors import CacheError, FeedlineWarning
 from feedline.loader import PreparedData
+from feedline.runs import RECORD, REPORT, read_record
 from feedline.sources import SourceOptions
-from feedline.train._run import RECORD, REPORT, read_record
 
 
 class Stopwatch:

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from feedline._extras import require
-from feedline._summaries import Counts
+from feedline._stats import Counts
+from feedline._support.extras import require
 from feedline.errors import ConfigError
 from feedline.preprocessing.features._base import Fit, TensorSpec, register_feature
 from feedline.preprocessing.features._media import MediaFeature, MediaOptions, Undecodable, files_of

@@ -11,11 +11,10 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import pyarrow as pa
 
-from feedline._options import Options
-from feedline._registry import Registry
-from feedline._summaries import Summary
-from feedline.engine._arrow import one_value
-from feedline.sources import Spelling
+from feedline._stats import Summary
+from feedline._support.options import Options
+from feedline._support.registry import Registry
+from feedline._table import Spelling, one_value
 
 Metadata = dict[str, Any]
 Fit = Generator[Callable[[pa.ChunkedArray], Summary], Any, Metadata]

@@ -8,13 +8,12 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from feedline._messages import listed
-from feedline._summaries import Counts
+from feedline._stats import Counts
+from feedline._support.messages import listed
+from feedline._table import MARKERS, BadValues, Spelling
 from feedline.errors import ConfigError, DataError
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, Metadata, TensorSpec, register_feature
 from feedline.preprocessing.features._labels import look_up, parse_labels, without_zero_fraction
-from feedline.sources import BadValues, Spelling
-from feedline.sources._values import MARKERS
 
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "off", "0"), False

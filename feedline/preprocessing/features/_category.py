@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from feedline._arrays import filled
-from feedline._hashing import hash_text
-from feedline._messages import listed
-from feedline._summaries import Counts
+from feedline._stats import Counts
+from feedline._support.arrays import filled
+from feedline._support.hashing import hash_text
+from feedline._support.messages import listed
+from feedline._table import Spelling, as_text
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, Metadata, TensorSpec, register_feature
 from feedline.preprocessing.features._labels import look_up, parse_labels
 from feedline.preprocessing.features._vocabulary import UNKNOWN
-from feedline.sources import Spelling, as_text
 
 _MOST_NAMED_LABELS = 100
 """More labels than this are likely codes, in which case matters."""

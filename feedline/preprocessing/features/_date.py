@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline._summaries import Moments
+from feedline._stats import Moments
+from feedline._table import BadValues, Spelling, as_times
 from feedline.errors import ConfigError
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, TensorSpec, register_feature
 from feedline.preprocessing.features._lists import nulls_of
-from feedline.sources import BadValues, Spelling, as_times
 
 
 class DateOptions(FeatureOptions):

@@ -9,11 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
+from feedline._table import Spelling, matches, null_where, plain_text, refuse, tidy
 from feedline.preprocessing.features._base import Feature, FeatureOptions, TensorSpec, register_feature
 from feedline.preprocessing.features._lists import nulls_of
-from feedline.sources import Spelling
-from feedline.sources._text import plain_text
-from feedline.sources._values import matches, null_where, refuse, tidy
 
 # Mode, edge, resolution and base cell; then a digit for each of 15 resolutions, 7 where unused.
 _SHIFTS = np.array([59, 56, 52, 45, *range(42, -1, -3)], np.uint64)

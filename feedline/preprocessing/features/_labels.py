@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline._arrays import filled
-from feedline.sources import as_text
+from feedline._support.arrays import filled
+from feedline._table import as_text
 
 _LABELS = pa.dictionary(pa.int32(), pa.large_string())
 _ZERO_FRACTION = re.compile(r"(?<=\d)\.0+$")

@@ -15,13 +15,11 @@ import pyarrow.compute as pc
 import pydantic
 import xxhash
 
-from feedline._hashing import json_digest
 from feedline._storage import Location, local_version, redact, version_of
+from feedline._support.hashing import json_digest
+from feedline._table import BadValues, Spelling, null_where, plain_text
 from feedline.errors import ConfigError, DataError, FeedlineError
 from feedline.preprocessing.features._base import Feature, FeatureOptions, TensorSpec
-from feedline.sources import BadValues, Spelling
-from feedline.sources._text import plain_text
-from feedline.sources._values import null_where
 
 T = TypeVar("T")
 File = str | bytes

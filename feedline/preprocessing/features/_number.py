@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from feedline._arrays import filled
-from feedline._summaries import Counts, Moments, quantiles
+from feedline._stats import Counts, Moments, quantiles
+from feedline._support.arrays import filled
+from feedline._table import Spelling, as_numbers
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, TensorSpec, register_feature
-from feedline.sources import Spelling, as_numbers
 
 _LARGEST = float(np.finfo(np.float32).max)
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline._extras import require
 from feedline._storage import redact
+from feedline._support.extras import require
 from feedline.errors import ConfigError
 from feedline.preprocessing.features._base import Metadata
 from feedline.preprocessing.features._lists import as_lists, nulls_of

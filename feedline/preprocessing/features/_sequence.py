@@ -10,15 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from feedline._hashing import json_digest
-from feedline._summaries import Extent, Several
+from feedline._stats import Extent, Several
+from feedline._support.hashing import json_digest
+from feedline._table import Spelling, plain_text
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, TensorSpec, register_feature
 from feedline.preprocessing.features._lists import as_lists, is_list, lengths_of, nulls_of, padded
 from feedline.preprocessing.features._pretrained import compiled, definition_of, pretrained_ids, pretrained_vocabulary
 from feedline.preprocessing.features._tokens import SEPARATORS, Tokenizer, tokenize
 from feedline.preprocessing.features._vocabulary import UNKNOWN, Vocabulary, count_tokens, fitted_vocabulary
-from feedline.sources import Spelling
-from feedline.sources._text import plain_text
 
 _RESERVED = ("<EOS>", "<SOS>", "<PAD>", UNKNOWN)
 _EOS, _SOS, _PAD, _UNK = range(4)

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from feedline._summaries import Counts, Several
+from feedline._stats import Counts, Several
+from feedline._table import Spelling
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, TensorSpec, register_feature
 from feedline.preprocessing.features._lists import as_lists, lengths_of, nulls_of, rows_of
 from feedline.preprocessing.features._tokens import Tokenizer, tokenize
 from feedline.preprocessing.features._vocabulary import UNKNOWN, Vocabulary, count_tokens, fitted_vocabulary
-from feedline.sources import Spelling
 
 
 class SetOptions(FeatureOptions):

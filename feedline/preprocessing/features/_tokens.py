@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline._table import plain_text
 from feedline.preprocessing.features._lists import as_lists, is_list, lengths_of, nulls_of, rows_of
-from feedline.sources._text import plain_text
 
 Tokenizer = Literal["space", "space_punct", "characters", "comma", "underscore", "untokenized", "stripped"]
 

@@ -10,13 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from feedline._summaries import Extent, Moments, Several
+from feedline._stats import Extent, Moments, Several
+from feedline._table import BadValues, Spelling, as_numbers, plain_text, refuse
 from feedline.errors import ConfigError, DataError
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, Metadata, TensorSpec, register_feature
 from feedline.preprocessing.features._lists import as_lists, is_list, lengths_of, nulls_of, padded, rows_of
-from feedline.sources import BadValues, Spelling, as_numbers
-from feedline.sources._text import plain_text
-from feedline.sources._values import refuse
 
 
 class VectorOptions(FeatureOptions):

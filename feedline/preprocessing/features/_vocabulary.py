@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline._summaries import Counts
+from feedline._stats import Counts
 from feedline.preprocessing.features._base import Metadata
 
 UNKNOWN = "<UNK>"

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from feedline._messages import listed, unknown
 from feedline._storage import Location
+from feedline._support.messages import listed, unknown
 from feedline.errors import ConfigError, SourceNotFoundError
 from feedline.train._callback import TrainingCallback, worker_hooks
 

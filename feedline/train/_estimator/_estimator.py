@@ -12,9 +12,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt
 
-from feedline import _ray
-from feedline._options import Options
+from feedline._execution import ray_cluster
 from feedline._storage import Location
+from feedline._support.options import Options
+from feedline._workers import Executor, Scaling
 from feedline.errors import ConfigError
 from feedline.loader import Dataset
 from feedline.train._callback import notifying
@@ -25,8 +26,6 @@ from feedline.train._estimator._jobs import Evaluate, Fit
 from feedline.train._estimator._predictions import Predicting
 from feedline.train._estimator._replicas import Replicas, checked_path
 from feedline.train._estimator._reporter import Reporter, logger
-from feedline.train._executor import Executor
-from feedline.train._scaling import Scaling
 from feedline.train._settings import storable_config
 
 Names = Sequence[str] | str | None
@@ -85,8 +84,8 @@ class PyTorchRayEstimator:
         blueprint = Blueprint(recipe, self.config, named_metrics(metrics), log_level=log_level)
         self._use_tqdm, self._sync_stats, self._model_dir = use_tqdm, sync_stats, model_dir
         self._fitted_columns = Columns()
-        with _ray.connect():
-            nodes = sum(bool(node["Resources"].get("GPU" if use_gpu else "CPU")) for node in _ray.live_nodes())
+        with ray_cluster.connect():
+            nodes = sum(bool(node["Resources"].get("GPU" if use_gpu else "CPU")) for node in ray_cluster.live_nodes())
             placing = {
                 "strategy": "horovod" if backend == "horovod" else "ddp",
                 "num_workers": max(1, nodes) * settings.workers_per_node,

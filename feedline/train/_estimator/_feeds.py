@@ -11,14 +11,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from feedline._messages import listed, unknown
-from feedline.engine._arrow import to_arrow
+from feedline._support.messages import listed, unknown
+from feedline._table import to_arrow, unify
 from feedline.errors import ConfigError, DataError
-from feedline.loader import Dataset
-from feedline.loader._order import share_sizes
-from feedline.preprocessing._encoding import tensor_column
-from feedline.sources import unify
-from feedline.sources._source import loosely
+from feedline.loader import Dataset, share_sizes
+from feedline.preprocessing import tensor_column
+from feedline.sources import loosely
 from feedline.train._estimator._jobs import Phase
 from feedline.train._estimator._xshards import XShards, count_rows
 from feedline.train._shards import SharedTable, share

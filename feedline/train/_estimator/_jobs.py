@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from feedline.train._checkpoints import Checkpoint
+from feedline.runs import Checkpoint
 from feedline.train._estimator._callbacks import Hooks
 
 if TYPE_CHECKING:

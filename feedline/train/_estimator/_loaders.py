@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline._hashing import derive_key
+from feedline._support.hashing import derive_key
+from feedline._support.torch import torch
 from feedline.errors import ConfigError
-from feedline.models._torch import torch
 from feedline.train import _randomness
 from feedline.train._estimator._batches import map_tensors
 from feedline.train._estimator._jobs import Phase

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from feedline import _ray
+from feedline._execution import ray_cluster
 from feedline.errors import ConfigError
 from feedline.train._estimator._replicas import RUNNING
 
-_sessions: list[_ray.RaySession] = []
+_sessions: list[ray_cluster.RaySession] = []
 
 
 def init_orca_context(
@@ -27,7 +27,7 @@ def init_orca_context(
         raise ConfigError(
             f"Feedline launches no {cluster_mode!r} cluster. Start Ray there, and pass address='head-node:6379'."
         )
-    _sessions.append(_ray.connect(address))
+    _sessions.append(ray_cluster.connect(address))
 
 
 def stop_orca_context() -> None:

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from feedline._hashing import derive_key
+from feedline._support.hashing import derive_key
+from feedline._support.torch import Tensor, torch
 from feedline.errors import ConfigError, DataError
-from feedline.models._accumulators import Mean
+from feedline.metrics import Mean
 from feedline.models._losses import takes_binary_logits
-from feedline.models._torch import Tensor, torch
 from feedline.train import _randomness
 from feedline.train._estimator._batches import fit_target, spread
 from feedline.train._estimator._callbacks import Hooks

@@ -13,18 +13,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from feedline import _ray
-from feedline._extras import require
+from feedline._execution import RayTasks, ray_cluster
 from feedline._storage import Location
+from feedline._support.extras import require
+from feedline._table import overlapping, to_pandas
 from feedline.cache import Cache
-from feedline.engine import DataFrameEngine, ModinEngine, PandasEngine
-from feedline.engine._arrow import to_pandas
-from feedline.engine._base import in_order
-from feedline.engine._frames import dask_engine_for, is_instance_of
-from feedline.engine._ray_tasks import RayTasks
-from feedline.engine._rows import overlapping
+from feedline.engine import DataFrameEngine, ModinEngine, PandasEngine, dask_engine_for, in_order, is_instance_of
 from feedline.errors import DataError
-from feedline.preprocessing._encoding import tensor_column
+from feedline.preprocessing import tensor_column
 from feedline.train._estimator import _spark
 from feedline.train._estimator._callbacks import Hooks
 from feedline.train._estimator._feeds import Columns, CreatorFeed, TableFeed, feeding, is_creator
@@ -140,7 +136,7 @@ class Predicting:
                 raise DataError("The data has no rows.")
             folder = held.enter_context(Cache()._scratch()) if in_files else None
             if folder:
-                _ray.check_shared(folder)
+                ray_cluster.check_shared(folder)
             by_rank = self.run(partial(_predict_table, feed, self.hooks, folder))
             yield _Predicted(list(itertools.chain(*by_rank))), feed
 

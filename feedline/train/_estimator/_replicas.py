@@ -10,16 +10,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from feedline._extras import require
 from feedline._storage import Location
+from feedline._support.extras import require
+from feedline._workers import Executor, Listener
 from feedline.errors import CacheError, ConfigError, SourceNotFoundError, TrainingError
-from feedline.train._checkpoints import Checkpoint
+from feedline.runs import Checkpoint, decode_state, encode_state
 from feedline.train._estimator._blueprint import Blueprint
 from feedline.train._estimator._jobs import EpochDone, SaveFile
-from feedline.train._executor import Executor
-from feedline.train._group import Listener
 from feedline.train._recipe import fitting
-from feedline.train._state import decode_state, encode_state
 
 if TYPE_CHECKING:
     from feedline.train._estimator._runner import EstimatorRunner

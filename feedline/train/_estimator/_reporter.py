@@ -7,8 +7,8 @@ import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
-from feedline._extras import require
-from feedline._progress import Stage, listening, stage
+from feedline._support.extras import require
+from feedline._support.progress import Stage, listening, stage
 from feedline.train._callback import Note, TrainingCallback, stamp
 from feedline.train._estimator._jobs import EpochDone, Figures, Stepped
 

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from feedline._support.torch import Tensor, nn, torch
 from feedline.errors import ConfigError
 from feedline.models._losses import weight_of
-from feedline.models._torch import Tensor, nn, torch
+from feedline.runs import Checkpoint, encode_state
 from feedline.train import _randomness
-from feedline.train._checkpoints import Checkpoint
 from feedline.train._estimator import _batches
 from feedline.train._estimator._blueprint import Blueprint
 from feedline.train._estimator._jobs import SaveFile
 from feedline.train._loop import Runner, is_lazy, worker_device
 from feedline.train._recipe import fitting, required_arguments
-from feedline.train._state import encode_state
 
 
 class EstimatorRunner(Runner):

@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedline._extras import require
-from feedline.engine._frames import by_position, is_instance_of
+from feedline._support.extras import require
+from feedline.engine import by_position, is_instance_of
 
 
 def is_frame(data: Any) -> bool:

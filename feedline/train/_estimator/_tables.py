@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline._hashing import derive_key
+from feedline._support.hashing import derive_key
+from feedline._support.torch import Tensor, nn, torch
 from feedline.errors import ConfigError, DataError
-from feedline.loader._order import EpochOrder, share_sizes
-from feedline.models._torch import Tensor, nn, torch
+from feedline.loader import EpochOrder, share_sizes
 from feedline.train import _randomness
 from feedline.train._estimator._batches import as_floats, float_type, map_tensors
 from feedline.train._estimator._feeds import TableFeed

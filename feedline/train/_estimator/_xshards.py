@@ -12,12 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from feedline import _ray
-from feedline._options import check_whole
-from feedline.engine._ray_tasks import RayTasks
-from feedline.engine._tasks import local_cpus
+from feedline._execution import RayTasks, local_cpus, ray_cluster
+from feedline._support.options import check_whole
 from feedline.errors import ConfigError, DataError
-from feedline.loader._order import share_sizes
+from feedline.loader import share_sizes
 
 
 class XShards:
@@ -42,7 +40,7 @@ class XShards:
     def transform_shard(self, func: Callable[..., Any], *args: Any) -> XShards:
         """`func(partition, *args)` of each partition: as Ray tasks while Ray is connected, and otherwise here."""
         transform = partial(_transformed, func, args)
-        if not _ray.is_connected():
+        if not ray_cluster.is_connected():
             return XShards(map(transform, self._partitions))
         with contextlib.closing(RayTasks()) as tasks:
             # Arrays come back as read-only views of Ray's memory, which may be gone before they are.

@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from feedline import _ray
-from feedline._extras import require
+from feedline._execution import ray_cluster
+from feedline._support.extras import require
+from feedline._workers import Executor, RayGroup, Worker, explaining_pickling
 from feedline.errors import ConfigError, TrainingError
-from feedline.train._actor import Worker
-from feedline.train._executor import Executor
-from feedline.train._ray_group import RayGroup, explaining_pickling
 
 
 class TrainWorkerGroup:
@@ -45,7 +43,7 @@ class TrainWorkerGroup:
 
     def shutdown(self, patience_s: float = 5) -> None:
         """Stop the actors, giving calls in progress `patience_s` to end."""
-        if self._group.actors and _ray.is_connected():
+        if self._group.actors and ray_cluster.is_connected():
             queued = self._group.execute_async(int)  # Behind whatever the actors are doing.
             if require("ray", "ray").wait(queued, num_returns=len(queued), timeout=patience_s)[1]:
                 self._group.shutdown()

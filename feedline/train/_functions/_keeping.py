@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from feedline._messages import listed, unknown
 from feedline._storage import Location
+from feedline._support.messages import listed, unknown
 from feedline.errors import CacheError, ConfigError, SourceNotFoundError
-from feedline.train._checkpoints import Checkpoint, CheckpointStore
+from feedline.runs import Checkpoint, CheckpointStore
 
 _PICKLE_START = b"\x80"
 

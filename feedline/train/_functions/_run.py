@@ -10,14 +10,12 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import partial
 from typing import Any, Self
 
+from feedline._workers import Executor, RayGroup, Restarted, Returned
 from feedline.errors import ConfigError, TrainingError
 from feedline.loader import Dataset, PreparedData
-from feedline.train._actor import Returned
-from feedline.train._checkpoints import Checkpoint
-from feedline.train._executor import Executor, Restarted
+from feedline.runs import Checkpoint
 from feedline.train._functions._keeping import Keeper
 from feedline.train._functions._worker import Job, Reported, Saved, WentOn, release
-from feedline.train._ray_group import RayGroup
 from feedline.train._shards import SharedTable, share
 
 Round = list[dict[str, Any]]

@@ -6,9 +6,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from feedline._workers import Raised, current
 from feedline.errors import TrainingError
-from feedline.train._context import current
-from feedline.train._failures import Raised
 
 _CHECK_SECONDS = 1.0
 _WAITING_MODULES = ("torch.distributed", "torch.autograd", "torch.nn.parallel")

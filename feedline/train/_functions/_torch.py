@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree, data
 
-from feedline._hashing import derive_key
+from feedline._support.hashing import derive_key
 from feedline.train._loop import to_device, worker_device
 from feedline.train._randomness import seeded
 

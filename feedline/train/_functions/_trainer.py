@@ -11,23 +11,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from feedline import _ray
-from feedline._extras import installed, missing_extra
-from feedline._messages import unknown
+from feedline._execution import ray_cluster
 from feedline._storage import Location
+from feedline._support.extras import installed, missing_extra
+from feedline._support.messages import unknown
+from feedline._workers import BackendConfig, Executor, HorovodConfig, RayGroup, Scaling, TorchConfig
 from feedline.errors import ConfigError, TrainingError
 from feedline.train._callback import TrainingCallback, checked_callbacks, notifying
-from feedline.train._ddp import TorchConfig
-from feedline.train._executor import Executor
 from feedline.train._functions._actors import TrainWorkerGroup
 from feedline.train._functions._keeping import CheckpointStrategy, Keeper, as_checkpoint, read_state
 from feedline.train._functions._run import FunctionRun, TrainingIterator, bound, sharing
 from feedline.train._functions._tune import trainable
 from feedline.train._functions._worker import Job
-from feedline.train._horovod import HorovodConfig
-from feedline.train._ray_group import RayGroup
-from feedline.train._scaling import Scaling
-from feedline.train.backend import BackendConfig
 from feedline.train.tensorflow import TensorflowConfig
 
 _BACKENDS: dict[str, type[BackendConfig]] = {
@@ -72,7 +67,7 @@ class Trainer:
         """Start or join Ray, then start the workers. The hook runs on each, and again after a restart."""
         self._check_unstarted("start")
         with contextlib.ExitStack() as held:
-            held.enter_context(_ray.connect())
+            held.enter_context(ray_cluster.connect())
             self._executor = held.enter_context(self._new_executor(setup=initialization_hook))
             self._held.enter_context(held.pop_all())
 
@@ -200,7 +195,9 @@ class Trainer:
         """Stop workers that would keep data tasks waiting for ever. The run starts them again."""
         assert isinstance(executor.group, RayGroup)
         each, busy = self._scaling.worker_resources().get("CPU", 0), [host.node_id for host in executor.group.hosts]
-        if all(node["Resources"].get("CPU", 0) - each * busy.count(node["NodeID"]) < 1 for node in _ray.live_nodes()):
+        if all(
+            node["Resources"].get("CPU", 0) - each * busy.count(node["NodeID"]) < 1 for node in ray_cluster.live_nodes()
+        ):
             executor.shutdown()
 
     def _new_run_folder(self) -> Location:

@@ -5,16 +5,14 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from feedline import _ray
-from feedline._extras import require
+from feedline._execution import ray_cluster
 from feedline._storage import Location
-from feedline.train._checkpoints import Checkpoint
-from feedline.train._executor import Executor
+from feedline._support.extras import require
+from feedline._workers import Executor, Scaling, check_feasible
+from feedline.runs import Checkpoint
 from feedline.train._functions._keeping import CheckpointStrategy, Keeper, as_checkpoint
 from feedline.train._functions._run import FunctionRun, Round, bound, sharing
 from feedline.train._functions._worker import Job
-from feedline.train._placement import check_feasible
-from feedline.train._scaling import Scaling
 from feedline.train.callbacks._values import plain
 
 _KEPT_BY_TUNE = CheckpointStrategy(num_to_keep=0)
@@ -32,7 +30,7 @@ def trainable(
     tune = require("ray.tune", "tune")
     bound(train_func, None)
     # Left to itself, Tune would start a Ray that listens on every interface.
-    held.enter_context(_ray.connect())
+    held.enter_context(ray_cluster.connect())
     check_feasible(scaling, scaling.worker_count())
     tables = held.enter_context(sharing(dataset))
 

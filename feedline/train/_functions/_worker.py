@@ -10,12 +10,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedline._messages import listed, unknown
+from feedline._support.messages import listed, unknown
+from feedline._workers import current, rejoin_if_left
 from feedline.errors import TrainingError
+from feedline.runs import Checkpoint
 from feedline.train._callback import stamp
-from feedline.train._checkpoints import Checkpoint
-from feedline.train._context import current
-from feedline.train._ddp import rejoin_if_left
 from feedline.train._functions._keeping import CheckpointStrategy
 from feedline.train._functions._stragglers import refusing_lone_collectives
 from feedline.train._nested import map_leaves

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline._extras import require
-from feedline._messages import unknown
-from feedline._options import check_whole
+from feedline._support.extras import require
+from feedline._support.messages import unknown
+from feedline._support.options import check_whole
 from feedline.errors import ConfigError, DataError
-from feedline.loader._order import EpochOrder, share_sizes
-from feedline.preprocessing._encoding import ROW
+from feedline.loader import EpochOrder, share_sizes
+from feedline.preprocessing import ROW
 from feedline.train._nested import map_leaves
 from feedline.train._shards._table import SharedTable, column_array
 

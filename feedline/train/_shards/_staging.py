@@ -15,21 +15,15 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from feedline import _ray
+from feedline._execution import ray_cluster
 from feedline._storage import Location
+from feedline._table import BadValues, Spelling, as_numbers, contiguous, cut, matches, plain_text, unify
 from feedline.cache import Cache
-from feedline.engine import DaskEngine
-from feedline.engine._frames import open_source
-from feedline.engine._pandas import on_threads
-from feedline.engine._rows import cut
+from feedline.engine import DaskEngine, on_threads, open_source
 from feedline.errors import ConfigError, StorageError
 from feedline.loader import Dataset, PreparedData
-from feedline.preprocessing._natural import lossless_types
-from feedline.preprocessing._raw import telling_values
-from feedline.sources import BadValues, Chunk, Source, Spelling, Workers, as_numbers, looks_like, unify
-from feedline.sources._file_source import FileSource
-from feedline.sources._text import plain_text
-from feedline.sources._values import contiguous, matches
+from feedline.preprocessing import lossless_types, telling_values
+from feedline.sources import Chunk, FileSource, Source, Workers, looks_like
 from feedline.train._shards._table import Piece, PreparedTable, SharedTable, StagedTable
 
 _PIECE_BYTES = 8 << 20
@@ -47,12 +41,14 @@ def share(
     if isinstance(data, PreparedData):
         raise ConfigError("Give one part of the prepared data, such as prepared.train.")
     with contextlib.ExitStack() as held:
-        held.enter_context(_ray.connect())
+        held.enter_context(ray_cluster.connect())
         if isinstance(data, Dataset):
-            _ray.check_shared(data._stored.folder, writable=False)
+            ray_cluster.check_shared(data._stored.folder, writable=False)
             yield PreparedTable(data)
             return
-        in_process = isinstance(data, pd.DataFrame | pa.Table | str | os.PathLike) and len(_ray.live_nodes()) == 1
+        in_process = (
+            isinstance(data, pd.DataFrame | pa.Table | str | os.PathLike) and len(ray_cluster.live_nodes()) == 1
+        )
         if before_tasks and not in_process:
             before_tasks()
         on_ray, here = DaskEngine(use_ray=True), held.enter_context(on_threads())
@@ -64,16 +60,16 @@ def share(
         folder = held.enter_context(Cache()._scratch())
         table = _stage(source, workers, names, folder)
         if folder.exists():
-            _ray.check_shared(folder, writable=False)
+            ray_cluster.check_shared(folder, writable=False)
         yield table
 
 
 def _worth_spreading(source: Source) -> bool:
     """Whether other nodes can help to read these files. A distributed frame has workers of its own."""
-    if not isinstance(source, FileSource) or len(_ray.live_nodes()) == 1:
+    if not isinstance(source, FileSource) or len(ray_cluster.live_nodes()) == 1:
         return False
     try:
-        _ray.check_shared(source.files[0].location, writable=False)
+        ray_cluster.check_shared(source.files[0].location, writable=False)
     except StorageError:
         return False
     return True
@@ -125,7 +121,7 @@ def _stage_partition(readings: Mapping[str, Spelling | None], folder: Location, 
         rows = pa.record_batch(columns)
         for start, stop in cut(0, len(rows), max(1, len(rows) * _PIECE_BYTES // max(rows.nbytes, 1))):
             # Spark's workers have no line to Ray.
-            partition.pieces.append(Piece.of(rows[start:stop], None if _ray.is_connected() else folder))
+            partition.pieces.append(Piece.of(rows[start:stop], None if ray_cluster.is_connected() else folder))
     return partition
 
 

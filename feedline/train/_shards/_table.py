@@ -11,15 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline._extras import require
-from feedline._options import check_whole
 from feedline._storage import Location, unique_name
-from feedline.loader import Dataset
-from feedline.loader._dataset import check_rank
-from feedline.loader._order import EpochOrder, lane_count, own_steps, share_positions
-from feedline.loader._stream import stream
-from feedline.preprocessing._encoding import tensor_column
-from feedline.preprocessing._raw import cast_losslessly
+from feedline._support.extras import require
+from feedline._support.options import check_whole
+from feedline.loader import Dataset, EpochOrder, check_rank, lane_count, own_steps, share_positions, stream
+from feedline.preprocessing import cast_losslessly, tensor_column
 
 _GROUP_BYTES = 1 << 20
 _RUN_BYTES = 8 << 20

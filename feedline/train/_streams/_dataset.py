@@ -14,9 +14,9 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from feedline._extras import require
-from feedline._options import Options
 from feedline._storage import redact
+from feedline._support.extras import require
+from feedline._support.options import Options
 from feedline.errors import ConfigError, DataError
 
 _MOST_THREADS = 32

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from feedline._workers import Restarted
 from feedline.errors import ConfigError
-from feedline.train._executor import Restarted
 from feedline.train._streams._dataset import BatchMaker, Dataset, Dealer
 
 if TYPE_CHECKING:

@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import PositiveInt
 
-from feedline._options import Options
+from feedline._support.options import Options
+from feedline._workers import Executor, Scaling
 from feedline.errors import ConfigError, FeedlineWarning
 from feedline.train._estimator._blueprint import Blueprint, checked_recipe
 from feedline.train._estimator._callbacks import Hooks, MainCallback
 from feedline.train._estimator._jobs import Evaluate, Feed, Figures, Fit, Phase
 from feedline.train._estimator._replicas import Replicas, checked_path
 from feedline.train._estimator._reporter import Reporter
-from feedline.train._executor import Executor
-from feedline.train._scaling import Scaling
 from feedline.train._streams._dataset import Dataset
 from feedline.train._streams._feeding import Feeder, StreamFeed
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from feedline._extras import require
+from feedline._support.extras import require
 from feedline.errors import ConfigError
 from feedline.train._settings import storable_config
 from feedline.train.callbacks._loggers import Folder, FolderCallback

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from feedline._extras import require
 from feedline._storage import Location
+from feedline._support.extras import require
+from feedline._workers import current
 from feedline.train._callback import Note
-from feedline.train._context import current
 from feedline.train.callbacks._loggers import Folder, FolderCallback
 from feedline.train.callbacks._values import TRACES, checked_ranks, chosen
 

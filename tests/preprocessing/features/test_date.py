@@ -2,8 +2,7 @@ import datetime
 
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from feedline.errors import ConfigError
 from tests.fitting import fitted, tensors

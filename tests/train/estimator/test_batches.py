@@ -9,9 +9,9 @@ import torch
 from torch import nn
 from torch.utils.data import BatchSampler, DataLoader, SequentialSampler, SubsetRandomSampler, TensorDataset
 
+from feedline._workers._context import WorkerContext, acting_as
 from feedline.errors import ConfigError, DataError
 from feedline.train import Accuracy, Callback, MainCallback, XShards
-from feedline.train._context import WorkerContext, acting_as
 from feedline.train._estimator._blueprint import Blueprint, checked_recipe, named_metrics
 from feedline.train._estimator._callbacks import sort_callbacks
 from feedline.train._estimator._feeds import Columns, feeding

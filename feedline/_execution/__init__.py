@@ -1,0 +1,25 @@
+"""Runs tasks on threads, Dask or Ray: submit, map, reduce and shuffle."""
+
+from feedline._execution._ray_tasks import RayTasks
+from feedline._execution._schedulers import Cluster, OnRay, Scheduler, Threads, delayed, fetch, users_client
+from feedline._execution._shared import PerWorker, Shared
+from feedline._execution._tasks import Handle, OnDone, T, TaskRunner, identity, local_cpus
+
+__all__ = [
+    "Cluster",
+    "Handle",
+    "OnDone",
+    "OnRay",
+    "PerWorker",
+    "RayTasks",
+    "Scheduler",
+    "Shared",
+    "T",
+    "TaskRunner",
+    "Threads",
+    "delayed",
+    "fetch",
+    "identity",
+    "local_cpus",
+    "users_client",
+]

@@ -1,0 +1,46 @@
+"""The base of every group of settings: frozen, strict about keys, and clear about what is wrong."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Self
+
+import pydantic
+
+from feedline._support.messages import unknown
+from feedline.errors import ConfigError
+
+
+class Options(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", populate_by_name=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping) and cls.model_config.get("extra") == "forbid":
+            known = [*cls.model_fields, *(field.alias for field in cls.model_fields.values() if field.alias)]
+            for key in values:
+                if key not in known:
+                    raise ValueError(unknown("key", key, known))
+        return values
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any] | Self | None, where: str) -> Self:
+        """Validate `values`, raising one `ConfigError` that names each bad key below `where`."""
+        try:
+            return cls.model_validate({} if values is None else values)
+        except pydantic.ValidationError as error:
+            raise ConfigError("\n".join(_describe(problem, where) for problem in error.errors())) from None
+
+
+def check_whole(name: str, value: Any, *, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ConfigError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+
+
+def _describe(problem: Mapping[str, Any], where: str) -> str:
+    path = where + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])
+    if problem["type"] == "value_error":
+        return f"{path}: {problem['ctx']['error']}"
+    if problem["type"] == "missing":
+        return f"{path} is required."
+    return f"{path}: {problem['msg']}, not {problem['input']!r}."

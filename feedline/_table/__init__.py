@@ -1,0 +1,68 @@
+"""A table as ordered Arrow partitions and blocks, and the kernels that read its numbers, text and times."""
+
+from feedline._table._blocks import BLOCK_ROWS, KEY, Assignments, Block, Blocks, Rule
+from feedline._table._cells import column_of, strings_among_numbers, table_of, text_of
+from feedline._table._narrow import narrowed
+from feedline._table._numbers import OTHER_MARK, as_numbers, decimal_evidence
+from feedline._table._pandas import from_ray_block, one_value, to_arrow, to_pandas
+from feedline._table._rows import RowRange, Rows, cut, overlapping
+from feedline._table._text import apply_na_values, as_text, plain_text
+from feedline._table._times import as_times, order_evidence
+from feedline._table._unify import unify
+from feedline._table._values import (
+    MARKERS,
+    TRUE,
+    BadValues,
+    Spelling,
+    bare_rows,
+    contiguous,
+    is_text,
+    matches,
+    null_where,
+    per_distinct,
+    refuse,
+    tidy,
+)
+
+__all__ = [
+    "BLOCK_ROWS",
+    "KEY",
+    "MARKERS",
+    "OTHER_MARK",
+    "TRUE",
+    "Assignments",
+    "BadValues",
+    "Block",
+    "Blocks",
+    "RowRange",
+    "Rows",
+    "Rule",
+    "Spelling",
+    "apply_na_values",
+    "as_numbers",
+    "as_text",
+    "as_times",
+    "bare_rows",
+    "column_of",
+    "contiguous",
+    "cut",
+    "decimal_evidence",
+    "from_ray_block",
+    "is_text",
+    "matches",
+    "narrowed",
+    "null_where",
+    "one_value",
+    "order_evidence",
+    "overlapping",
+    "per_distinct",
+    "plain_text",
+    "refuse",
+    "strings_among_numbers",
+    "table_of",
+    "text_of",
+    "tidy",
+    "to_arrow",
+    "to_pandas",
+    "unify",
+]

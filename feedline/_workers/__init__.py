@@ -1,0 +1,42 @@
+"""The group of workers that trains: its placement, its collectives and its failures."""
+
+from feedline._workers._actor import Returned, Worker, host
+from feedline._workers._backend import Backend, BackendConfig
+from feedline._workers._collectives import Collectives, join_collectives
+from feedline._workers._context import current
+from feedline._workers._ddp import TorchConfig, rejoin_if_left
+from feedline._workers._executor import Executor, Restarted
+from feedline._workers._failures import Raised, TrainingInterrupted, WorkerError, WorkersLostError
+from feedline._workers._group import Listener, WorkerGroup
+from feedline._workers._horovod import HorovodConfig
+from feedline._workers._horovod_build import install_horovod
+from feedline._workers._placement import check_feasible
+from feedline._workers._ray_group import RayGroup, explaining_pickling
+from feedline._workers._scaling import Scaling
+
+__all__ = [
+    "Backend",
+    "BackendConfig",
+    "Collectives",
+    "Executor",
+    "HorovodConfig",
+    "Listener",
+    "Raised",
+    "RayGroup",
+    "Restarted",
+    "Returned",
+    "Scaling",
+    "TorchConfig",
+    "TrainingInterrupted",
+    "Worker",
+    "WorkerError",
+    "WorkerGroup",
+    "WorkersLostError",
+    "check_feasible",
+    "current",
+    "explaining_pickling",
+    "host",
+    "install_horovod",
+    "join_collectives",
+    "rejoin_if_left",
+]

@@ -1,0 +1,1 @@
+from tests.train.conftest import data, strategy  # noqa: F401

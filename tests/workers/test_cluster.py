@@ -1,0 +1,103 @@
+"""Faults that need a cluster of their own."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+from tests.cluster import run_script, script
+from tests.train.problem import assert_weights, plain_torch, trainer
+from tests.train.processes import wait_until, wait_until_gone
+
+pytestmark = pytest.mark.distributed
+
+SLOW_DRIVER = """
+import os, signal, time
+from tests.train.problem import prepare, trainer
+
+os.setpgid(0, 0)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+slow = trainer("ddp", checkpoint_every=5, config={"watch": lambda _: time.sleep(0.5)})
+slow.train(prepare("cache").train, save_path="run")
+"""
+
+
+@pytest.mark.parametrize("ending", ["killed", "ctrl-c"])
+def test_a_driver_that_ends_leaves_no_process_and_can_resume(data, tmp_path, ending):
+    with script(tmp_path, SLOW_DRIVER) as driver:
+        wait_until(lambda: (tmp_path / "run/checkpoints/step-5").exists(), "there is a checkpoint", 200)
+        children = [child.pid for child in psutil.Process(driver.pid).children(recursive=True)]
+        if ending == "killed":
+            driver.kill()
+        else:  # A terminal signals the whole process group.
+            os.killpg(driver.pid, signal.SIGINT)
+            assert "resume=True" in driver.communicate()[1]
+        wait_until_gone(children, seconds=30)
+    resumed = trainer()
+    resumed.train(data.train, save_path=tmp_path / "run", resume=True)
+    assert resumed.resumed_from_step > (4 if ending == "killed" else 5)
+    assert_weights(resumed, plain_torch(data.train)[0], 1e-5)
+
+
+def test_with_min_workers_training_outlives_a_node(tmp_path):
+    run_script(
+        tmp_path,
+        """
+        from feedline._execution import ray_cluster
+        from feedline.train import TrainingCallback
+        from tests.cluster import local_cluster
+        from tests.train.problem import assert_weights, plain_torch, prepare, trainer
+
+        class RemoveNode(TrainingCallback):
+            workers = []
+
+            def handle_result(self, results, **info):
+                self.workers.append(len(results))
+                if results[0]["epoch"] == 2:
+                    cluster.remove_node(next(iter(cluster.worker_nodes)))
+
+        data = prepare("cache")
+        with local_cluster(cpus=[1, 1]) as cluster, ray_cluster.connect(cluster.address):
+            scaling = {"min_workers": 1, "resources_per_worker": {"CPU": 1}}
+            trained = trainer("ddp", None, scaling=scaling, callbacks=[RemoveNode()])
+            trained.train(data.train)
+        assert RemoveNode.workers == [2, 2, 1, 1, 1]
+        assert_weights(trained, plain_torch(data.train)[0], 1e-5)
+        """,
+    )
+
+
+def test_each_worker_gets_its_own_gpu_and_sees_its_neighbours(tmp_path):
+    """Ray takes a node's word for its GPUs, so placement can be tested without any."""
+    run_script(
+        tmp_path,
+        """
+        import os, threading
+        from feedline._execution import ray_cluster
+        from feedline.train import BackendConfig
+        from feedline.train._context import current
+        from feedline.train._executor import Executor
+        from feedline.train._scaling import Scaling
+        from tests.cluster import local_cluster
+
+        def place():
+            return current().local_rank, current().gpu, os.environ["CUDA_VISIBLE_DEVICES"]
+
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+        with local_cluster(cpus=[1, 1], num_gpus=2) as cluster, ray_cluster.connect(cluster.address):
+            import ray
+
+            with Executor(Scaling(), BackendConfig()) as executor:
+                places = executor.group.execute(place)
+                assert places == [(0, 0, "0,1"), (1, 1, "0,1")] * 2, places
+
+            # Workers without a GPU get a node each, even if one node is still being vacated.
+            leaving = ray.util.placement_group([{"CPU": 1}])
+            assert leaving.wait(60)
+            threading.Timer(0.5, ray.util.remove_placement_group, [leaving]).start()
+            with Executor(Scaling(use_gpu=False), BackendConfig()) as executor:
+                places = executor.group.execute(place)
+                assert places == [(0, None, "")] * 2, places
+        """,
+    )
