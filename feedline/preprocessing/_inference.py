@@ -17,7 +17,7 @@ from feedline.errors import ConfigError, DataError
 from feedline.preprocessing._config import Config, FeatureConfig
 from feedline.preprocessing.features._binary import is_truth, meanings
 from feedline.preprocessing.features._tokens import PRINTED_LIST
-from feedline.sources import Chunk, Source, Workers, looks_like, loosely
+from feedline.sources import Chunk, Source, Workers, looks_like, normalize_name
 from feedline.split import DatetimeSplitter, Splitter, StratifySplitter
 
 INFERENCE_VERSION = 1
@@ -101,7 +101,11 @@ def resolve(config: Config, source: Source, workers: Workers) -> tuple[Config, l
     claimed = {source.match(feature.source_column) for feature in given}
     splitter = config.preprocessing.splitter()
     if splitter.drops_columns:
-        claimed |= {column for column in source.columns if loosely(column) in map(loosely, splitter.required_columns)}
+        claimed |= {
+            column
+            for column in source.columns
+            if normalize_name(column) in map(normalize_name, splitter.required_columns)
+        }
     others = [] if config.input_features is not None else [name for name in source.columns if name not in claimed]
     columns = [*others, *(source.match(feature.source_column) for feature in given if feature.type is None)]
     if not columns:
@@ -179,7 +183,9 @@ class _Inference:
         return kind in self._defaults and not self._defaults[kind].preprocessing.keys().isdisjoint(options)
 
     def _is_split_by(self, splitter: type[Splitter], column: str) -> bool:
-        return isinstance(self._splitter, splitter) and loosely(self._splitter.options.column) == loosely(column)
+        return isinstance(self._splitter, splitter) and normalize_name(self._splitter.options.column) == normalize_name(
+            column
+        )
 
     def _as_split_needs(self, column: str, kind: str) -> str:
         """Whoever stratifies by a column of a few numbers, or of whole ones, means them as classes."""

@@ -20,7 +20,7 @@ from feedline.preprocessing._parser import Parser
 from feedline.preprocessing._preprocessor import Preprocessor
 from feedline.preprocessing._staging import Staged, stage
 from feedline.preprocessing.features import Feature
-from feedline.sources import Source, loosely
+from feedline.sources import Source, normalize_name
 from feedline.split import Splitter, balance, sample
 
 Sources = Mapping[int | None, Source]
@@ -44,7 +44,7 @@ def fit_sources(
     """Run every pass but the last. Each of the config's features has its type by now."""
     inputs, outputs = build_features(config)
     features = [replace(feature, storage_options=storage_options) for feature in inputs + outputs]
-    formats = {loosely(each.column): each.options.datetime_format for each in features if each.type == "date"}
+    formats = {normalize_name(each.column): each.options.datetime_format for each in features if each.type == "date"}
     splitter = config.preprocessing.splitter()._with_date_formats(formats) if None in sources else None
     parsers: list[Parser] = []
     for part, source in sources.items():

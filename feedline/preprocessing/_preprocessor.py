@@ -25,7 +25,7 @@ from feedline.preprocessing._parser import Parser
 from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._base import FEATURES, Metadata
 from feedline.preprocessing.features._vocabulary import UNKNOWN
-from feedline.sources import TOTALS_NOTE, UNITS_NOTE, Chunk, Source, SourceOptions, loosely
+from feedline.sources import TOTALS_NOTE, UNITS_NOTE, Chunk, Source, SourceOptions, normalize_name
 
 _FORMAT = StoredFormat("feedline-preprocessor", version=1)
 
@@ -188,7 +188,7 @@ def has_column(source: Source, name: str) -> bool:
 
 
 def _find(record: Mapping[Any, Any], column: str) -> Any:
-    found = [key for key in record if loosely(str(key)) == loosely(column)]
+    found = [key for key in record if normalize_name(str(key)) == normalize_name(column)]
     if len(found) != 1:
         raise DataError(f"The record has no key {column!r}. Its keys are: {listed(record)}.")
     return record[found[0]]

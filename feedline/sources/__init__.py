@@ -6,7 +6,7 @@ from feedline.sources._listing import natural_key as natural_key
 from feedline.sources._options import SourceOptions
 from feedline.sources._readers._layout import TOTALS_NOTE as TOTALS_NOTE, UNITS_NOTE as UNITS_NOTE
 from feedline.sources._readers._reader import CHUNK_ROWS as CHUNK_ROWS
-from feedline.sources._source import Chunk, InProcess, Source, Workers, loosely as loosely
+from feedline.sources._source import Chunk, InProcess, Source, Workers, normalize_name as normalize_name
 from feedline.sources._spelling import looks_like
 
 __all__ = [

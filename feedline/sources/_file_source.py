@@ -18,7 +18,7 @@ from feedline.sources._listing import list_files, with_typed_partitions
 from feedline.sources._options import SourceOptions
 from feedline.sources._readers._formats import BY_SUFFIX, FORMATS, format_of
 from feedline.sources._readers._reader import Piece, Request, check_names
-from feedline.sources._source import HEAD_BYTES, Chunk, InProcess, Source, Workers, loosely
+from feedline.sources._source import HEAD_BYTES, Chunk, InProcess, Source, Workers, normalize_name
 
 T = TypeVar("T")
 Url = str | os.PathLike[str] | Location
@@ -105,9 +105,9 @@ class FileSource(Source):
         if self._may_have_more:
             tasks = _tasks.plan(self._reader, self.files, workers.parallelism)
             found = set().union(*workers.map(partial(_tasks.columns_of, self._reader), tasks, stage="Finding columns"))
-            known = set(map(loosely, self.columns))
+            known = set(map(normalize_name, self.columns))
             # Sorted, since the order in which they are found depends on the partitioning.
-            self.columns = [*self.columns, *sorted(name for name in found if loosely(name) not in known)]
+            self.columns = [*self.columns, *sorted(name for name in found if normalize_name(name) not in known)]
             self._may_have_more, self._head = False, None
 
     def _read_head(self, rows: int) -> pa.Table:
@@ -136,8 +136,8 @@ class FileSource(Source):
         """The source's columns that `file` has. Lacking one is an error only for those who ask for it."""
         if len(self.files) == 1 or self._reader.fills_missing_columns:
             return self.columns
-        own = {loosely(name) for name in [*self._reader.columns(file), *file.partition]}
-        return [name for name in self.columns if loosely(name) in own]
+        own = {normalize_name(name) for name in [*self._reader.columns(file), *file.partition]}
+        return [name for name in self.columns if normalize_name(name) in own]
 
     def _persisting(self, work: Callable[[], T]) -> T:
         """Do `work`, and again whenever its failure teaches the reader something about the whole source."""
@@ -158,8 +158,8 @@ class FileSource(Source):
             file = self.files[step * (len(self.files) - 1) // max(count - 1, 1)]
             names = self._reader.columns(file)
             check_names(file, names)
-            known = set(map(loosely, columns))
-            columns |= dict.fromkeys(name for name in [*names, *file.partition] if loosely(name) not in known)
+            known = set(map(normalize_name, columns))
+            columns |= dict.fromkeys(name for name in [*names, *file.partition] if normalize_name(name) not in known)
         if not columns:
             raise DataError(f"{self.name} is empty: it has no columns.")
         return list(columns)

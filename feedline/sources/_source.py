@@ -106,14 +106,14 @@ class Source(ABC):
 
     def look_for(self, workers: Workers, names: Iterable[str] | None = None) -> None:
         """Add to `columns` those that only later rows have, unless all of `names` are among them already."""
-        if names is None or not set(map(loosely, names)) <= set(map(loosely, self.columns)):
+        if names is None or not set(map(normalize_name, names)) <= set(map(normalize_name, self.columns)):
             self._find_later_columns(workers)
 
     def match(self, name: str) -> str:
         """The column that `name` means: the same, or the only one that differs in case or outer spaces."""
         if name in self.columns:
             return name
-        close = [column for column in self.columns if loosely(column) == loosely(name)]
+        close = [column for column in self.columns if normalize_name(column) == normalize_name(name)]
         if len(close) > 1:
             raise DataError(f"{self.name}: {name!r} could be {' or '.join(map(repr, close))}. Use the exact name.")
         if not close:
@@ -159,7 +159,7 @@ class Source(ABC):
             self.notes.append(note)
 
 
-def loosely(name: str) -> str:
+def normalize_name(name: str) -> str:
     """A column's name without its case and outer spaces."""
     return name.strip().casefold()
 

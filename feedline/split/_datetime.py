@@ -11,7 +11,7 @@ import pyarrow as pa
 from feedline._stats import order_statistics
 from feedline._table import BadValues, Block, Blocks, Rule, Spelling, as_times
 from feedline.errors import ConfigError
-from feedline.sources import loosely
+from feedline.sources import normalize_name
 from feedline.split._base import ShareOptions, Splitter, feature_type, register_splitter
 from feedline.split._shares import part_sizes
 
@@ -54,7 +54,7 @@ class DatetimeSplitter(Splitter):
         return [partial(_deal, instants, left) for left in ties_before - (np.cumsum(ties, axis=0) - ties)]
 
     def _with_date_formats(self, formats: Mapping[str, str]) -> Splitter:
-        known = self.options.datetime_format or formats.get(loosely(self.options.column))
+        known = self.options.datetime_format or formats.get(normalize_name(self.options.column))
         return type(self)(**self.options.model_dump() | {"datetime_format": known})
 
     def _fill(self, spelling: Spelling) -> int:

@@ -17,7 +17,7 @@ from feedline._support.messages import listed
 from feedline._table import MARKERS, OTHER_MARK, BadValues, Spelling, as_numbers
 from feedline.errors import DataError
 from feedline.sources._options import SourceOptions
-from feedline.sources._source import loosely
+from feedline.sources._source import normalize_name
 
 Row = Sequence[str]
 
@@ -207,7 +207,7 @@ def _aligned(first: Row, body: Sequence[Row]) -> Row:
 
 def _is_header(first: Row, body: Sequence[Row], names: Sequence[str] | None) -> bool:
     cells = [cell.strip() for cell in first]
-    if names and {loosely(cell) for cell in cells if cell} <= set(map(loosely, names)):
+    if names and {normalize_name(cell) for cell in cells if cell} <= set(map(normalize_name, names)):
         return True
     columns = _figure_columns(body)
     words = sum(_is_word(cells[place]) for place in columns)
@@ -270,12 +270,12 @@ def _is_units(row: Row, rest: Sequence[Row], na_values: Collection[str]) -> bool
 def _names(where: object, labels: list[str], given: Sequence[str] | None, optional: Collection[str]) -> list[str]:
     if not given:
         return [label or f"column_{place}" for place, label in enumerate(labels)]
-    known = {loosely(name): name for name in given}
-    if len(known.keys() & set(map(loosely, labels))) == len(labels):
-        return [known[loosely(label)] for label in labels]
+    known = {normalize_name(name): name for name in given}
+    if len(known.keys() & set(map(normalize_name, labels))) == len(labels):
+        return [known[normalize_name(label)] for label in labels]
     for names in (list(given), [name for name in given if name not in optional]):
         if len(names) == len(labels):
             return names
-    if set(known).difference(map(loosely, optional)) <= set(map(loosely, labels)):
+    if set(known).difference(map(normalize_name, optional)) <= set(map(normalize_name, labels)):
         return [label or f"column_{place}" for place, label in enumerate(labels)]
     raise DataError(f"{where} has {len(labels)} columns, but the option `names` has {len(given)}: {listed(given)}.")

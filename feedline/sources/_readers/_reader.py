@@ -18,7 +18,7 @@ from feedline.errors import DataError, FeedlineError
 from feedline.sources import _limits
 from feedline.sources._file import File
 from feedline.sources._options import SourceOptions
-from feedline.sources._source import Chunk, loosely
+from feedline.sources._source import Chunk, normalize_name
 
 CHUNK_ROWS = 1 << 18
 CHUNK_BYTES = 64 << 20
@@ -121,10 +121,10 @@ def find_columns(file: File, present: Sequence[str], wanted: Sequence[str]) -> l
         return list(wanted)
     check_names(file, present)
     exact = set(present)
-    own = {loosely(name): name for name in exact.difference(wanted)}
-    if missing := [name for name in wanted if name not in exact and loosely(name) not in own]:
+    own = {normalize_name(name): name for name in exact.difference(wanted)}
+    if missing := [name for name in wanted if name not in exact and normalize_name(name) not in own]:
         raise DataError(f"{file} has no column {listed(missing)}, which other files have. It has {listed(present)}.")
-    return [name if name in exact else own[loosely(name)] for name in wanted]
+    return [name if name in exact else own[normalize_name(name)] for name in wanted]
 
 
 def select(table: pa.Table, file: File, wanted: Sequence[str], *, fill: bool = False) -> pa.Table:

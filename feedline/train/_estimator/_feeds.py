@@ -16,7 +16,7 @@ from feedline._table import to_arrow, unify
 from feedline.errors import ConfigError, DataError
 from feedline.loader import Dataset, share_sizes
 from feedline.preprocessing import tensor_column
-from feedline.sources import loosely
+from feedline.sources import normalize_name
 from feedline.train._estimator._jobs import Phase
 from feedline.train._estimator._xshards import XShards, count_rows
 from feedline.train._shards import SharedTable, share
@@ -115,7 +115,7 @@ def _names(columns: Any) -> list[str] | None:
 
 def _matched(name: str, known: list[str]) -> str:
     """As a source matches it."""
-    alike = [name] if name in known else [each for each in known if loosely(each) == loosely(name)]
+    alike = [name] if name in known else [each for each in known if normalize_name(each) == normalize_name(name)]
     if len(alike) != 1:
         raise DataError(unknown("column", name, known))
     return alike[0]
@@ -126,10 +126,10 @@ def _from_shards(shards: XShards, columns: Columns, labelled: bool) -> tuple[pa.
         raise DataError("The XShards have no rows.")
     first = partitions[0]
     if isinstance(first, pd.DataFrame):
-        wanted = {loosely(name) for name in (*(columns.features or ()), *(columns.labels or ()))}
+        wanted = {normalize_name(name) for name in (*(columns.features or ()), *(columns.labels or ()))}
         # Only to spare the conversion of columns that are not used; a wrong name is reported later.
         names = [str(name) for name in first.columns]
-        used = [name for name in names if loosely(name) in wanted]
+        used = [name for name in names if normalize_name(name) in wanted]
         chosen = used if columns.features and len(used) == len(wanted) else names
         return unify([to_arrow(each, chosen) for each in partitions]), columns
     if not isinstance(first, Mapping):
