@@ -27,12 +27,12 @@ def prepare(folder, rows=ROWS):
 
 
 def warmed(dataset):
-    make_data.warmed(Path(dataset._stored.folder.path))
+    make_data.warmed(Path(dataset.stored.folder.path))
     return dataset
 
 
 def _files(dataset):
-    return [(dataset._stored.folder / file.name).path for file in dataset._stored.part.files]
+    return [(dataset.stored.folder / file.name).path for file in dataset.stored.part.files]
 
 
 def _epoch(dataset, batches):
@@ -82,6 +82,6 @@ def bytes_read(folder, rows, workers):
         batches = (batch for rank in range(count) for batch in dataset.batches(BATCH, rank=rank, world_size=count))
         assert sum(len(batch["label"]) for batch in batches) == len(dataset)
         shares.append(
-            (process.io_counters().read_chars - before) / sum(file.size for file in dataset._stored.part.files)
+            (process.io_counters().read_chars - before) / sum(file.size for file in dataset.stored.part.files)
         )
     yield {"share": max(shares)}

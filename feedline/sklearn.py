@@ -54,7 +54,7 @@ class FeedlineTransformer(_base.TransformerMixin, _base.BaseEstimator):  # type:
                 ).preprocessor
         for note in (*source.notes, *notes):
             logger.info("%s", note)
-        self.preprocessor_._warn_of_concerns(stacklevel=2)
+        self.preprocessor_.warn_of_concerns(stacklevel=2)
 
         self._columns = source.columns
         self.n_features_in_ = len(source.columns)

@@ -44,7 +44,7 @@ class DaskBackend(Backend):
     def _check_reachable(self, sources: list[Source]) -> None:
         if (client := self._client) is None:
             return
-        with self.cache._scratch() as folder:
+        with self.cache.scratch() as folder:
             (folder / "probe").write_bytes(b"probe")
             seen = client.run(Location.exists, folder / "probe")
         if blind := [worker for worker, sees in seen.items() if not sees]:

@@ -48,13 +48,13 @@ def prepare(
     key = _key(sources, config, seed, cache.cache_format)
     manifest = cache._find(key)
     if manifest and manifest.dependencies == dependencies_of(Config.load(manifest.config)):
-        return _open(manifest, cache._folder / key, config, storage_options, from_cache=True)
+        return _open(manifest, cache.location / key, config, storage_options, from_cache=True)
 
     first = next(iter(sources.values()))
     resolved, notes = resolve(config, first, engine)
     dependencies = dependencies_of(resolved)
     with cache._attempt(key) as attempt:
-        with cache._scratch() as scratch:
+        with cache.scratch() as scratch:
             fitted = fit_sources(sources, resolved, engine, scratch, seed, storage_options)
             features = fitted.preprocessor.features
             files, census = write_parts(fitted.staged, features, attempt, cache._file_format)
@@ -65,7 +65,7 @@ def prepare(
             source=first.name,
             dependencies=dependencies,
             config={name: section for name, section in resolved.to_dict().items() if name in _DATA_SECTIONS},
-            preprocessor=replace(fitted.preprocessor, _census=census)._to_json(),
+            preprocessor=replace(fitted.preprocessor, census=census).to_json(),
             parts={name: StoredPart(each, lanes) for name, each in files.items()},
             dropped=fitted.staged.dropped,
             notes=list(dict.fromkeys([*(note for source in sources.values() for note in source.notes), *notes])),
@@ -117,7 +117,7 @@ def _fingerprint_files(features: Sequence[Feature], chunks: Iterator[Chunk]) -> 
 def _open(
     manifest: Manifest, entry: Location, given: Config, storage_options: Mapping[str, Any] | None, *, from_cache: bool
 ) -> PreparedData:
-    preprocessor = Preprocessor._from_json(manifest.preprocessor, storage_options)
+    preprocessor = Preprocessor.from_json(manifest.preprocessor, storage_options)
     layout = Layout.of(preprocessor.features)
     train, validation, test = (
         Dataset(
@@ -129,7 +129,7 @@ def _open(
         logger.info("%s", note)
     for reason, count in manifest.dropped.items():
         logger.info("Dropped %d rows: %s", count, reason)
-    preprocessor._warn_of_concerns(stacklevel=4)
+    preprocessor.warn_of_concerns(stacklevel=4)
     others = {name: section for name, section in given.to_dict().items() if name not in _DATA_SECTIONS}
     config = Config.parse({**manifest.config, **others}, "config")
     return PreparedData(

@@ -99,7 +99,7 @@ class RayBackend(Backend):
         return {"use_ray": True}
 
     def _check_reachable(self, sources: list[Source]) -> None:
-        ray_cluster.check_shared(self.cache._folder)
+        ray_cluster.check_shared(self.cache.location)
         for source in sources:
             if isinstance(source, FileSource) and not self.df_engine.in_process:
                 ray_cluster.check_shared(source.files[0].location, writable=False)

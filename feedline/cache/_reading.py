@@ -86,7 +86,7 @@ def check_rows(entry: Location, storage_options: Mapping[str, Any] | None) -> tu
     """Read every row of an entry, and say what is wrong with each file that fails."""
     try:
         manifest = Manifest.read(entry)
-        layout = Layout.of(Preprocessor._from_json(manifest.preprocessor, storage_options).features)
+        layout = Layout.of(Preprocessor.from_json(manifest.preprocessor, storage_options).features)
     except FileNotFoundError:
         return ()  # It has just been pruned.
     except ConfigError as error:

@@ -53,7 +53,7 @@ class Cache:
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._file_format = get_format(cache_format)
-        self._folder = Location.of(default_cache_dir() if cache_dir is None else cache_dir, storage_options)
+        self.location = Location.of(default_cache_dir() if cache_dir is None else cache_dir, storage_options)
         self._storage_options = storage_options
         self.cache_format = cache_format
 
@@ -62,19 +62,19 @@ class Cache:
 
     @property
     def cache_dir(self) -> str:
-        return str(self._folder)
+        return str(self.location)
 
     def list(self) -> builtins.list[CacheEntry]:
         """The entries of every format, the most recently used first. This checks sizes, and reads no rows."""
-        keys = folders_named(KEY_NAME, self._folder.listing())
-        entries = filter(None, (EntryFolder(self._folder / key).describe() for key in keys))
+        keys = folders_named(KEY_NAME, self.location.listing())
+        entries = filter(None, (EntryFolder(self.location / key).describe() for key in keys))
         return sorted(entries, key=_last_used, reverse=True)
 
     def verify(self) -> builtins.list[CacheEntry]:
         """`list`, after checking every row against its checksum. A damaged entry is rebuilt when it is next needed."""
         entries = self.list()
         for index, entry in enumerate(entries):
-            if entry.state == "complete" and (problems := check_rows(self._folder / entry.key, self._storage_options)):
+            if entry.state == "complete" and (problems := check_rows(self.location / entry.key, self._storage_options)):
                 entries[index] = replace(entry, state="damaged", problems=problems)
         return entries
 
@@ -89,7 +89,7 @@ class Cache:
             if value is not None and not (isinstance(value, Real) and value >= 0):
                 raise ConfigError(f"`{name}` must be a number that is not negative, not {value!r}.")
         gc.collect()  # Data sets that this process has dropped hold their leases until they are collected.
-        freed = sum(self._sweep(name) for name in folders_named(_SWEPT, self._folder.listing()))
+        freed = sum(self._sweep(name) for name in folders_named(_SWEPT, self.location.listing()))
 
         entries = self.list()
         size, removed = sum(entry.size for entry in entries), []
@@ -97,18 +97,18 @@ class Cache:
             stale = seconds is not None and time.time() - _last_used(entry) >= seconds
             unwanted = entry.state == "damaged" or stale or (max_bytes is not None and size > max_bytes)
             if unwanted and not entry.in_use and entry.state in ("complete", "damaged"):
-                EntryFolder(self._folder / entry.key).withdraw()
+                EntryFolder(self.location / entry.key).withdraw()
                 self._sweep(entry.key)
                 size, freed = size - entry.size, freed + entry.size
                 removed.append(entry)
         return Pruned(tuple(removed), tuple(entry for entry in entries if entry not in removed), freed)
 
     def _sweep(self, name: str) -> int:
-        return EntryFolder(self._folder / name).sweep()
+        return EntryFolder(self.location / name).sweep()
 
     def _find(self, key: str) -> Manifest | None:
         """The entry's manifest, if it and every file's size are as written. It keeps its files from `prune`."""
-        entry = EntryFolder(self._folder / key)
+        entry = EntryFolder(self.location / key)
         try:
             manifest = Manifest.read(entry.folder)
             hold(entry.folder / manifest.attempt, while_alive=manifest)
@@ -128,7 +128,7 @@ class Cache:
     @contextlib.contextmanager
     def _attempt(self, key: str) -> Iterator[Location]:
         """A new folder in the entry, which is removed if the block fails."""
-        attempt = self._folder / key / unique_name()
+        attempt = self.location / key / unique_name()
         lease = hold(attempt, while_alive=attempt)
         try:
             yield attempt
@@ -137,9 +137,9 @@ class Cache:
             raise
 
     @contextlib.contextmanager
-    def _scratch(self) -> Iterator[Location]:
+    def scratch(self) -> Iterator[Location]:
         """A folder that the workers can reach, for as long as the block runs."""
-        folder = self._folder / SCRATCH / unique_name()
+        folder = self.location / SCRATCH / unique_name()
         lease = Lease(folder)
         try:
             yield folder

@@ -163,7 +163,7 @@ def _where_it_runs(running: Running) -> Iterator[Check]:
 
 def _cache(backend: "Backend") -> Check:
     try:
-        with backend.cache._scratch() as folder:
+        with backend.cache.scratch() as folder:
             (folder / "probe").write_bytes(b"probe")
             (folder / "probe").read_bytes()
     except (FeedlineError, OSError) as error:

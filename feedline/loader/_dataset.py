@@ -27,12 +27,12 @@ class Dataset:
 
     name: str
     preprocessor: Preprocessor
-    _stored: StoredRows
+    stored: StoredRows
     trainer_defaults: Mapping[str, Any] = field(default_factory=dict)
     """The config's `trainer` section."""
 
     def __len__(self) -> int:
-        return self._stored.part.rows
+        return self.stored.part.rows
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name}: {len(self):,} rows, {len(self.preprocessor.features)} features>"
@@ -40,7 +40,7 @@ class Dataset:
     @property
     def digest(self) -> str:
         """Of the fitted statistics and this part's tensors."""
-        return json_digest([self.preprocessor._digest, self._stored.part.checksum])
+        return json_digest([self.preprocessor.digest, self.stored.part.checksum])
 
     def steps(self, batch_size: int) -> int:
         """How many global batches an epoch has."""
@@ -64,17 +64,17 @@ class Dataset:
         """
         check_whole("start_step", start_step, least=0)
         steps = range(start_step, self.steps(batch_size))
-        return self._stream(steps, batch_size, (seed, epoch) if shuffle else None, rank, world_size)
+        return self.stream(steps, batch_size, (seed, epoch) if shuffle else None, rank, world_size)
 
     def scan(self, batch_size: int, rank: int = 0, world_size: int = 1) -> Generator[Tensors, None, None]:
         """This rank's own run of whole batches, in source order. For evaluation: ranks' steps are not equal."""
         check_rank(rank, world_size)
-        return self._stream(own_steps(self.steps(batch_size), rank, world_size), batch_size, None, 0, 1)
+        return self.stream(own_steps(self.steps(batch_size), rank, world_size), batch_size, None, 0, 1)
 
     def to_arrow(self) -> pa.Table:
         """All the rows in source order: a column for each feature, and `__row__`, the position in the source."""
-        empty = {name: np.empty((0, *spec.shape), spec.dtype) for name, spec in self._stored.layout.delivered.items()}
-        batches = list(self.scan(max(1, self._stored.layout.span_rows))) or [empty]
+        empty = {name: np.empty((0, *spec.shape), spec.dtype) for name, spec in self.stored.layout.delivered.items()}
+        batches = list(self.scan(max(1, self.stored.layout.span_rows))) or [empty]
         return pa.table({name: tensor_column(np.concatenate([batch[name] for batch in batches])) for name in empty})
 
     def to_torch(self, batch_size: int = 128, **options: Any) -> Any:
@@ -91,7 +91,7 @@ class Dataset:
         """`batches` as a `tf.data.Dataset` of dicts. It is already sharded, so TensorFlow is told not to."""
         tf = require("tensorflow", "tensorflow")
         self.batches(batch_size, **options)  # a wrong argument is reported now, not from inside TensorFlow
-        specs = self._stored.layout.delivered
+        specs = self.stored.layout.delivered
         signature = {name: tf.TensorSpec((None, *spec.shape), spec.dtype) for name, spec in specs.items()}
         settings = tf.data.Options()
         settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
@@ -109,7 +109,7 @@ class Dataset:
         with contextlib.closing(batcher):
             yield batcher
 
-    def _stream(
+    def stream(
         self,
         steps: range,
         batch_size: int,
@@ -119,13 +119,13 @@ class Dataset:
         cut: Cut = views,
     ) -> Generator[dict[str, Any], None, None]:
         check_rank(rank, world_size)
-        order = self._order(seed_and_epoch)
-        return stream(self._stored, self.preprocessor.features, order, steps, batch_size, rank, world_size, cut)
+        order = self.order(seed_and_epoch)
+        return stream(self.stored, self.preprocessor.features, order, steps, batch_size, rank, world_size, cut)
 
-    def _order(self, seed_and_epoch: tuple[int, int] | None) -> EpochOrder:
+    def order(self, seed_and_epoch: tuple[int, int] | None) -> EpochOrder:
         if seed_and_epoch is None:
-            return EpochOrder.unshuffled(self._stored.group_rows)
-        return EpochOrder.shuffled(self._stored.group_rows, self._stored.part.lanes, *seed_and_epoch)
+            return EpochOrder.unshuffled(self.stored.group_rows)
+        return EpochOrder.shuffled(self.stored.group_rows, self.stored.part.lanes, *seed_and_epoch)
 
 
 def check_rank(rank: int, world_size: int) -> None:

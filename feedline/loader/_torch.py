@@ -55,7 +55,7 @@ class TorchBatches(torch.utils.data.IterableDataset):
         self._finished[own] = False
         order = (self._seed, epoch) if self._shuffle else None
         cut = _copies if worker else tensor_views
-        batches = self._dataset._stream(steps, self._batch_size, order, self._rank, self._world_size, cut)
+        batches = self._dataset.stream(steps, self._batch_size, order, self._rank, self._world_size, cut)
         for step, batch in zip(steps, batches, strict=True):
             self._step = step + 1
             yield batch

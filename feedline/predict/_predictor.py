@@ -95,7 +95,7 @@ class Predictor:
 
     def predict_record(self, record: Mapping[Any, Any]) -> dict[str, Any]:
         """One row's predictions, as plain values. It runs in this process, and needs no engine."""
-        encoded = self.preprocessor._encode_record(record, self.preprocessor.inputs)
+        encoded = self.preprocessor.encode_record(record, self.preprocessor.inputs)
         with _evaluating(self.model):
             outputs = self._scorer.forward({name: np.array(value)[None] for name, value in encoded.items()})
         return {name: column[0].as_py() for name, column in self._scorer.predictions(outputs).items()}
@@ -170,7 +170,7 @@ class Predictor:
     @contextlib.contextmanager
     def _scratch(self) -> Iterator[Location]:
         if self._cache is not None:
-            with self._cache._scratch() as folder:
+            with self._cache.scratch() as folder:
                 yield folder
         else:
             with tempfile.TemporaryDirectory(prefix="feedline-") as path:
@@ -185,10 +185,10 @@ class Predictor:
         output: Output | None = None,
         **settings: Any,
     ) -> tuple[Staged, Parser]:
-        opened = self.preprocessor._open(source, self._engine, options, self._storage_options)
+        opened = self.preprocessor.open_source(source, self._engine, options, self._storage_options)
         if output and isinstance(opened, FileSource):
             output.refuse_to_replace(file.location for file in opened.files)
-        parser = self.preprocessor._parser(opened, self._engine, features, **settings)
+        parser = self.preprocessor.parser(opened, self._engine, features, **settings)
         staged = stage([(opened, parser)], self._engine, scratch)
         if not len(staged.blocks.rows):
             raise DataError(f"{opened.name} has no rows.")
@@ -208,7 +208,7 @@ class Predictor:
         return _Work(submit_encoders(staged, features, ranges, use), [stop - start for start, stop in ranges], nullable)
 
     def _shares(self, dataset: Dataset, task: Callable[..., Any]) -> _Work:
-        if dataset.preprocessor._digest != self.preprocessor._digest:
+        if dataset.preprocessor.digest != self.preprocessor.digest:
             raise ConfigError("This data was prepared with other statistics than the model's. Pass its source instead.")
         if not len(dataset):
             raise DataError(f"The {dataset.name} set has no rows.")

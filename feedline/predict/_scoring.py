@@ -42,7 +42,7 @@ class Scorer:
         columns = self.objective.predictions(outputs)
         for feature in self.preprocessor.outputs:
             name = f"{feature.name}_predictions"
-            columns[name] = self.preprocessor._as_labels(feature.name, columns[name])
+            columns[name] = self.preprocessor.as_labels(feature.name, columns[name])
         return columns
 
     def predict(self, batches: Iterable[Tensors]) -> pa.Table:

@@ -23,7 +23,7 @@ _MOST_WARNINGS = 10
 
 def warn_of_shifts(staged: Staged, preprocessor: Preprocessor, engine: DataFrameEngine) -> None:
     """Counts on the engine's workers, over the inputs of every row that was read."""
-    training, rows = preprocessor._census.get("train"), staged.blocks.rows
+    training, rows = preprocessor.census.get("train"), staged.blocks.rows
     if training is None:
         return
     task = partial(_count, engine.share(preprocessor.inputs))

@@ -45,7 +45,7 @@ def fit_sources(
     inputs, outputs = build_features(config)
     features = [replace(feature, storage_options=storage_options) for feature in inputs + outputs]
     formats = {normalize_name(each.column): each.options.datetime_format for each in features if each.type == "date"}
-    splitter = config.preprocessing.splitter()._with_date_formats(formats) if None in sources else None
+    splitter = config.preprocessing.splitter().with_date_formats(formats) if None in sources else None
     parsers: list[Parser] = []
     for part, source in sources.items():
         known = parsers[0].spellings if parsers else None

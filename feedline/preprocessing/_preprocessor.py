@@ -36,13 +36,13 @@ class Preprocessor:
 
     inputs: tuple[Feature, ...]
     outputs: tuple[Feature, ...]
-    _source_options: SourceOptions = field(repr=False)
+    source_options: SourceOptions = field(repr=False)
     """The options that the user gave, not those that were detected: a later file may be saved another way."""
-    _spellings: Mapping[str, Spelling] = field(repr=False)
+    spellings: Mapping[str, Spelling] = field(repr=False)
     _label_types: Mapping[str, str] = field(repr=False)
     """The Arrow type in which each output's labels came, and so go back."""
     _storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
-    _census: Mapping[str, Census] = field(default_factory=dict, repr=False)
+    census: Mapping[str, Census] = field(default_factory=dict, repr=False)
     """By part: what the report shows, and what prediction compares its rows with."""
 
     @property
@@ -57,9 +57,9 @@ class Preprocessor:
     def transform(self, source: Any, **source_options: Any) -> pa.Table:
         """A column of tensors for each input, and for each output that the source has. No row is dropped."""
         with on_threads() as engine:
-            opened = self._open(source, engine, source_options)
+            opened = self.open_source(source, engine, source_options)
             present = [feature for feature in self.outputs if has_column(opened, feature.column)]
-            parser = self._parser(opened, engine, [*self.inputs, *present])
+            parser = self.parser(opened, engine, [*self.inputs, *present])
             parts = opened.map(partial(_parse_all, parser), engine, parser.source_columns, repetitive=parser.repetitive)
         tables = [table for part in parts for table in part]
         edges = np.cumsum([0, *map(len, tables)]).tolist()
@@ -70,11 +70,11 @@ class Preprocessor:
     def transform_record(self, record: Mapping[Any, Any]) -> dict[str, Any]:
         """`transform` for one row, as NumPy scalars and arrays."""
         outputs = [feature for feature in self.outputs if feature.column in record]
-        return self._encode_record(record, [*self.inputs, *outputs])
+        return self.encode_record(record, [*self.inputs, *outputs])
 
     def save(self, url: str | os.PathLike[str] | Location, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write one JSON file: `url` itself, or `preprocessor.json` if `url` is a folder."""
-        _file_at(url, storage_options or self._storage_options).write_json(self._to_json())
+        _file_at(url, storage_options or self._storage_options).write_json(self.to_json())
 
     @classmethod
     def load(
@@ -82,26 +82,26 @@ class Preprocessor:
     ) -> Preprocessor:
         file = _file_at(url, storage_options)
         try:
-            return cls._from_json(_FORMAT.read(file), storage_options)
+            return cls.from_json(_FORMAT.read(file), storage_options)
         except FileNotFoundError:
             raise SourceNotFoundError(f"There is no preprocessor at {file}.") from None
         except (KeyError, TypeError) as error:
             raise CacheError(f"{file} is damaged: it lacks {error}.") from None
 
-    def _to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Any]:
         return _FORMAT.stamp(
             {
                 "inputs": [_feature_to_json(feature) for feature in self.inputs],
                 "outputs": [_feature_to_json(feature) for feature in self.outputs],
-                "source": self._source_options.model_dump(mode="json", exclude_unset=True),
-                "spellings": {column: asdict(spelling) for column, spelling in self._spellings.items()},
+                "source": self.source_options.model_dump(mode="json", exclude_unset=True),
+                "spellings": {column: asdict(spelling) for column, spelling in self.spellings.items()},
                 "label_types": dict(self._label_types),
-                "census": {part: asdict(census) for part, census in self._census.items()},
+                "census": {part: asdict(census) for part, census in self.census.items()},
             }
         )
 
     @classmethod
-    def _from_json(cls, stored: Mapping[str, Any], storage_options: Mapping[str, Any] | None) -> Preprocessor:
+    def from_json(cls, stored: Mapping[str, Any], storage_options: Mapping[str, Any] | None) -> Preprocessor:
         inputs, outputs = (
             tuple(_feature_from_json(entry, storage_options) for entry in stored[role])
             for role in ("inputs", "outputs")
@@ -112,12 +112,12 @@ class Preprocessor:
         return cls(inputs, outputs, options, spellings, stored["label_types"], storage_options, census)
 
     @cached_property
-    def _digest(self) -> str:
+    def digest(self) -> str:
         return json_digest([[feature.name, feature.type, feature.statistics] for feature in self.features])
 
     @cached_property
     def _missing(self) -> frozenset[str]:
-        return frozenset(self._source_options._missing)
+        return frozenset(self.source_options._missing)
 
     @cached_property
     def _knows_total(self) -> bool:
@@ -125,17 +125,17 @@ class Preprocessor:
         labels = [each.metadata.get("idx2str", []) for each in self.inputs if each.type == "category"]
         return any(not {"Total", "TOTAL", "total", "Sum"}.isdisjoint(each) for each in labels)
 
-    def _warn_of_concerns(self, *, stacklevel: int) -> None:
+    def warn_of_concerns(self, *, stacklevel: int) -> None:
         for feature in self.features:
             for concern in feature.concerns():
                 warnings.warn(f"Column {feature.column!r} {concern}.", FeedlineWarning, stacklevel=stacklevel + 1)
 
-    def _open(
+    def open_source(
         self, source: Any, engine: DataFrameEngine, overrides: Mapping[str, Any], storage_options: Any = None
     ) -> Source:
         # A row that the reader dropped would have no prediction.
         given = {"totals_row": False} if self._knows_total else {}
-        given |= self._source_options.model_dump(exclude_unset=True)
+        given |= self.source_options.model_dump(exclude_unset=True)
         options = SourceOptions.parse({**given, "on_bad_rows": "error", "keep_empty_rows": True, **overrides}, "source")
         labels = [feature.column for feature in self.outputs]
         opened = open_source(source, engine, options, storage_options or self._storage_options, optional=labels)
@@ -144,26 +144,26 @@ class Preprocessor:
                 warnings.warn(f"{opened.name}: {note}", FeedlineWarning, stacklevel=4)
         return opened
 
-    def _parser(self, source: Source, engine: DataFrameEngine, features: Sequence[Feature], **settings: Any) -> Parser:
-        lenient = self._source_options.on_bad_rows == "drop"
-        return Parser.of(source, engine, features, known=self._spellings, lenient=lenient, **settings)
+    def parser(self, source: Source, engine: DataFrameEngine, features: Sequence[Feature], **settings: Any) -> Parser:
+        lenient = self.source_options.on_bad_rows == "drop"
+        return Parser.of(source, engine, features, known=self.spellings, lenient=lenient, **settings)
 
-    def _encode_record(self, record: Mapping[Any, Any], features: Sequence[Feature]) -> dict[str, Any]:
+    def encode_record(self, record: Mapping[Any, Any], features: Sequence[Feature]) -> dict[str, Any]:
         encoded = {}
         for feature in features:
             value = record[feature.column] if feature.column in record else _find(record, feature.column)
             if self._missing and isinstance(value, str | int | float | np.number) and str(value) in self._missing:
                 value = None
-            spelling = self._spellings[feature.column]
+            spelling = self.spellings[feature.column]
             try:
                 encoded[feature.name] = feature.encode_value(value, spelling)
             except BadValues as error:
-                if self._source_options.on_bad_rows != "drop":
+                if self.source_options.on_bad_rows != "drop":
                     raise DataError(f"The record's {feature.column!r}: {error}.") from None
                 encoded[feature.name] = feature.encode_value(None, spelling)
         return encoded
 
-    def _as_labels(self, output: str, text: pa.Array) -> pa.Array:
+    def as_labels(self, output: str, text: pa.Array) -> pa.Array:
         """Predicted labels in the type that the training data had them in."""
         kind = self._label_types.get(output)
         if kind is None:

@@ -118,7 +118,7 @@ class Splitter:
         )
         return train, validation, test
 
-    def _with_date_formats(self, formats: Mapping[str, str]) -> Splitter:
+    def with_date_formats(self, formats: Mapping[str, str]) -> Splitter:
         """This splitter, reading each of these columns (by `normalize_name`) in the format that its feature has."""
         return self
 

@@ -53,7 +53,7 @@ class DatetimeSplitter(Splitter):
         ties_before = np.array([rank - below for rank, (_, below) in zip(ranks, found, strict=True)], np.int64)
         return [partial(_deal, instants, left) for left in ties_before - (np.cumsum(ties, axis=0) - ties)]
 
-    def _with_date_formats(self, formats: Mapping[str, str]) -> Splitter:
+    def with_date_formats(self, formats: Mapping[str, str]) -> Splitter:
         known = self.options.datetime_format or formats.get(normalize_name(self.options.column))
         return type(self)(**self.options.model_dump() | {"datetime_format": known})
 

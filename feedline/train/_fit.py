@@ -131,7 +131,7 @@ class _Fit:
         self._reading.close()
         data, context = self._job.training_set, self._context
         steps, order = range(start_step, data.steps(self._batch_size)), (self._settings.seed, epoch)
-        batches = data._stream(steps, self._batch_size, order, context.rank, context.world_size, tensor_views)
+        batches = data.stream(steps, self._batch_size, order, context.rank, context.world_size, tensor_views)
         self._batches = self._reading.enter_context(begun(batches))
 
     def _train_epoch(self) -> None:

@@ -130,7 +130,7 @@ class ModelTrainer:
                     f"{name} must be a prepared data set, such as backend.preprocess(...).train, "
                     f"not a {type(given).__name__}."
                 )
-            if given is not None and given.preprocessor._digest != training_set.preprocessor._digest:
+            if given is not None and given.preprocessor.digest != training_set.preprocessor.digest:
                 raise ConfigError(
                     f"{name} was prepared with other statistics than training_set. Prepare them in one call: "
                     "preprocess(config=..., training_set=..., validation_set=..., test_set=...)."

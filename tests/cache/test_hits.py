@@ -146,7 +146,7 @@ def test_every_byte_of_a_record_is_checked(source, cache_dir):
     for position in range(file.stat().st_size // 210):
         flip_a_byte(file, position)
         with pytest.raises(CacheError):
-            data.train._stored.reader().read(0)
+            data.train.stored.reader().read(0)
         flip_a_byte(file, position)
 
 

@@ -25,7 +25,7 @@ def small(tmp_path_factory):
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     dataset = sorted_by_label(270_001, tmp_path_factory.mktemp("large"), width=30)
-    assert len(dataset._stored.group_rows) > 30
+    assert len(dataset.stored.group_rows) > 30
     return dataset
 
 

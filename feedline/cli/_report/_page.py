@@ -186,10 +186,10 @@ def _data(run: Run) -> Any:
     digest = tag("p", "Digest ", tag("code", run.figures.digest)) if run.figures.digest else None
     sizes = _figure("Rows", [table(("part", "rows", "share"), rows, "numbers"), digest], split and f"split: {split}")
 
-    options = reading.options if reading else run.preprocessor._source_options.model_dump(exclude_unset=True)
+    options = reading.options if reading else run.preprocessor.source_options.model_dump(exclude_unset=True)
     facts: list[tuple[str, Any]] = [("source", reading.name), ("columns", f"{reading.columns:,}")] if reading else []
     facts += [(name.replace("_", " "), tag("code", repr(value))) for name, value in options.items() if name != "names"]
-    spellings = run.preprocessor._spellings
+    spellings = run.preprocessor.spellings
     for label, names in (
         ("decimal comma", [name for name, each in spellings.items() if each.decimal == ","]),
         ("day before month", [name for name, each in spellings.items() if each.date_order == "dmy"]),

@@ -27,7 +27,7 @@ class Run:
     @cached_property
     def rows(self) -> dict[str, int]:
         """Of the parts that have any."""
-        counted = {part: census.rows for part, census in self.preprocessor._census.items()}
+        counted = {part: census.rows for part, census in self.preprocessor.census.items()}
         counted["train"] = self.record["rows"]["train"]  # with those that oversampling repeats
         return {part: rows for part, rows in counted.items() if rows}
 
@@ -40,5 +40,5 @@ class Run:
         return self.record["history"]
 
     def missing_share(self, feature: str, part: str) -> float:
-        census = self.preprocessor._census.get(part)
+        census = self.preprocessor.census.get(part)
         return census.missing.get(feature, 0) / census.rows if census else 0.0

@@ -77,7 +77,7 @@ def survey(prepared: PreparedData, engine: DataFrameEngine) -> dict[str, Column]
     parts = [part for part in (prepared.train, prepared.validation, prepared.test) if len(part)]
     handles = []
     for part in parts:
-        stored, groups = engine.share(part._stored), len(part._stored.group_rows)
+        stored, groups = engine.share(part.stored), len(part.stored.group_rows)
         runs = cut(0, groups, min(_TASK_GROUPS, -(-groups // engine.parallelism)))
         handles.append(engine.reduce((engine.submit(partial(_tally, shared, stored, *run)) for run in runs), merged))
     results = engine.run(handles, stage="Surveying", rows=[len(part) for part in parts])
@@ -89,7 +89,7 @@ def survey(prepared: PreparedData, engine: DataFrameEngine) -> dict[str, Column]
     for feature in plan.features:
         name, axis = feature.name, plan.axes[feature.name]
         counts = _without_fills(
-            feature, axis, {part: each.counts[name] for part, each in tallies.items()}, preprocessor._census
+            feature, axis, {part: each.counts[name] for part, each in tallies.items()}, preprocessor.census
         )
         is_input = all(feature is not output for output in preprocessor.outputs)
         shares = {
@@ -110,7 +110,7 @@ def _plan(prepared: PreparedData, engine: DataFrameEngine) -> _Plan:
     features = [feature for feature in prepared.preprocessor.features if not feature.lazy]
     found = {feature.name: fitted_axis(feature) for feature in features}
     if others := [feature for feature in features if found[feature.name] is None]:
-        found |= engine.map(partial(_sample_axes, others), [prepared.train._stored])[0]
+        found |= engine.map(partial(_sample_axes, others), [prepared.train.stored])[0]
     axes = {name: axis for name, axis in found.items() if axis is not None}
     targets = [each.name for each in prepared.preprocessor.outputs if each.name in axes and not each.spec.shape]
     return _Plan([feature for feature in features if feature.name in axes], axes, targets[:_MOST_TARGETS])

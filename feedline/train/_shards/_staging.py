@@ -43,7 +43,7 @@ def share(
     with contextlib.ExitStack() as held:
         held.enter_context(ray_cluster.connect())
         if isinstance(data, Dataset):
-            ray_cluster.check_shared(data._stored.folder, writable=False)
+            ray_cluster.check_shared(data.stored.folder, writable=False)
             yield PreparedTable(data)
             return
         in_process = (

@@ -59,7 +59,7 @@ class PreparedTable(SharedTable):
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        specs = dataset._stored.layout.delivered
+        specs = dataset.stored.layout.delivered
         self.schema = _as_table({name: np.empty((0, *spec.shape), spec.dtype) for name, spec in specs.items()}).schema
         self.row_bytes = sum(spec.nbytes for spec in specs.values())
 
@@ -67,12 +67,12 @@ class PreparedTable(SharedTable):
         return len(self._dataset)
 
     def order(self, seed_and_epoch: tuple[int, int] | None) -> EpochOrder:
-        return self._dataset._order(seed_and_epoch)
+        return self._dataset.order(seed_and_epoch)
 
     def read(
         self, order: EpochOrder, steps: range, batch_size: int, rank: int = 0, world_size: int = 1
     ) -> Generator[pa.Table, None, None]:
-        stored, features = self._dataset._stored, self._dataset.preprocessor.features
+        stored, features = self._dataset.stored, self._dataset.preprocessor.features
         for batch in stream(stored, features, order, steps, batch_size, rank, world_size):
             yield _as_table(batch).select(self.schema.names)
 

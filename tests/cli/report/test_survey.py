@@ -20,7 +20,7 @@ def test_the_figures_are_the_same_on_every_engine(backend, local):
     frame = mixed_frame(70_000)  # two blocks, so that tasks have something to merge
     (ours, found), (theirs, expected) = (surveyed(each, frame, MIXED) for each in (backend, local))
     assert found == expected
-    assert ours.preprocessor._census == theirs.preprocessor._census
+    assert ours.preprocessor.census == theirs.preprocessor.census
 
 
 @pytest.mark.parametrize("normalization", ["zscore", "log1p", "iq"])
@@ -37,7 +37,7 @@ def test_a_histogram_is_numpys_of_the_values_that_are_present(local, column, nor
         values = frame[column].take(row_ids(part))
         expected, _ = np.histogram(values.dropna().clip(edges[0], edges[-1]), edges)
         assert distribution.counts[part.name] == expected.tolist()
-        assert data.preprocessor._census[part.name].missing.get(column, 0) == values.isna().sum()
+        assert data.preprocessor.census[part.name].missing.get(column, 0) == values.isna().sum()
 
 
 @pytest.mark.parametrize("strategy", ["fill_with_const", "fill_with_mode"])
@@ -55,7 +55,7 @@ def test_the_census_leaves_out_dropped_rows_and_counts_a_repeated_one_once(local
     frame = FRAME.assign(label=(FRAME["id"] % 5 == 0).astype(float).mask(FRAME["id"] % 3 == 0))
     data, columns = surveyed(local, frame, MIXED | {"preprocessing": {"oversample_minority": 1.0}})
     for part in parts(data):
-        census, own = data.preprocessor._census[part.name], frame[["size", "kind"]].take(np.unique(row_ids(part)))
+        census, own = data.preprocessor.census[part.name], frame[["size", "kind"]].take(np.unique(row_ids(part)))
         assert (census.rows, census.missing) == (len(own), own.isna().sum().to_dict())
     assert columns["label"].distribution.counts["train"] == [len(data.train) / 2] * 2
 
