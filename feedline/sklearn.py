@@ -15,7 +15,15 @@ from feedline._storage import Location
 from feedline._support.extras import require
 from feedline.engine import PandasEngine, on_threads, open_source
 from feedline.errors import DataError
-from feedline.preprocessing import Config, Feature, fit_sources, has_column, resolve
+from feedline.preprocessing import (
+    Config,
+    Feature,
+    fit_preprocessor,
+    has_column,
+    resolve,
+    stage_sources,
+    unfitted_features,
+)
 from feedline.sources import Source
 from feedline.split import TRAIN
 
@@ -49,9 +57,9 @@ class FeedlineTransformer(_base.TransformerMixin, _base.BaseEstimator):  # type:
             source = open_source(_named(X), engine, config.source)
             inputs, notes = _inputs_only(config, source, engine)
             with tempfile.TemporaryDirectory(prefix="feedline-") as scratch:
-                self.preprocessor_ = fit_sources(
-                    {TRAIN: source}, inputs, engine, Location.of(scratch), 0, None
-                ).preprocessor
+                features = unfitted_features(inputs, None)
+                staged = stage_sources({TRAIN: source}, features, None, engine, Location.of(scratch))
+                self.preprocessor_ = fit_preprocessor(staged, inputs, source, None)
         for note in (*source.notes, *notes):
             logger.info("%s", note)
         self.preprocessor_.warn_of_concerns(stacklevel=2)

@@ -6,6 +6,7 @@ from feedline._table._narrow import narrowed
 from feedline._table._numbers import OTHER_MARK, as_numbers, decimal_evidence
 from feedline._table._pandas import from_ray_block, one_value, to_arrow, to_pandas
 from feedline._table._rows import RowRange, Rows, cut, overlapping
+from feedline._table._spill import STREAM_COLUMNS, SpilledPiece, spill
 from feedline._table._text import apply_na_values, as_text, plain_text
 from feedline._table._times import as_times, order_evidence
 from feedline._table._unify import unify
@@ -29,6 +30,7 @@ __all__ = [
     "KEY",
     "MARKERS",
     "OTHER_MARK",
+    "STREAM_COLUMNS",
     "TRUE",
     "Assignments",
     "BadValues",
@@ -38,6 +40,7 @@ __all__ = [
     "Rows",
     "Rule",
     "Spelling",
+    "SpilledPiece",
     "apply_na_values",
     "as_numbers",
     "as_text",
@@ -58,6 +61,7 @@ __all__ = [
     "per_distinct",
     "plain_text",
     "refuse",
+    "spill",
     "strings_among_numbers",
     "table_of",
     "text_of",

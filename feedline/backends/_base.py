@@ -12,9 +12,9 @@ from feedline._execution import PerWorker, local_cpus
 from feedline._support.extras import installed, require
 from feedline._support.registry import Registry, check_keywords
 from feedline.backends import _frameworks, _maps
-from feedline.backends._preparing import prepare
+from feedline.backends._pipeline import Pipeline
 from feedline.cache import Cache
-from feedline.engine import DataFrameEngine, Frame, get_engine, open_source
+from feedline.engine import DataFrameEngine, Frame, get_engine
 from feedline.errors import ConfigError
 from feedline.loader import PreparedData
 from feedline.predict import Predictor
@@ -38,7 +38,17 @@ class Resources:
 
 
 class Backend:
-    """Runs everything in the calling process. A toolkit's own backend overrides what it does differently."""
+    """Runs everything in the calling process. A toolkit's own backend overrides what it does differently.
+
+    Args:
+        processor: The engine that does the data work: its name, a dict with `type` and its options (such as
+            `parallelism`), or a `DataFrameEngine`. By default `"pandas"`.
+        engine: Another name for `processor`.
+        cache_dir: A folder or URL for prepared data. By default `$FEEDLINE_CACHE_DIR`, or `~/.cache/feedline/data`.
+        cache_format: `"parquet"` (the default) or `"tfrecord"`.
+        data_format: Another name for `cache_format`.
+        storage_options: What fsspec needs for every URL, such as credentials.
+    """
 
     default_processor: ClassVar[str] = "pandas"
     supports_lazy_load: ClassVar[bool] = True
@@ -84,7 +94,13 @@ class Backend:
         self.shutdown()
 
     def initialize_pytorch(self, *args: Any, **kwargs: Any) -> None:
-        """Set up torch where training runs: `gpus`, `gpu_memory_limit` (MiB) and `allow_parallel_threads`."""
+        """Set up torch where training runs.
+
+        Args:
+            *args: In order: `gpus` (which of the machine's to use, -1 for none; by default all),
+                `gpu_memory_limit` (in MiB; by default none) and `allow_parallel_threads` (by default true).
+            **kwargs: The same, by name.
+        """
         _frameworks.Setup.of(*args, **kwargs).torch()
 
     def initialize_tensorflow(self, *args: Any, **kwargs: Any) -> None:
@@ -98,6 +114,10 @@ class Backend:
     @property
     def cache(self) -> Cache:
         return self._cache
+
+    @property
+    def storage_options(self) -> Mapping[str, Any] | None:
+        return self._storage_options
 
     @property
     def supports_multiprocessing(self) -> bool:
@@ -121,7 +141,11 @@ class Backend:
         return Resources(local_cpus(), gpus)
 
     def check_lazy_load_supported(self, feature: Any) -> None:
-        """Refuse a feature, or its config, that has `in_memory: false` if this backend cannot load it lazily."""
+        """Refuse a feature, or its config, that has `in_memory: false` if this backend cannot load it lazily.
+
+        Args:
+            feature: A `Feature`, or its entry in a config.
+        """
         if isinstance(feature, Feature):
             name, lazy = feature.name, feature.lazy
         else:
@@ -145,7 +169,23 @@ class Backend:
     ) -> PreparedData:
         """Split `source`, fit the features on its training rows, and cache every row's tensors.
 
-        Data that is already split goes in `training_set`, `validation_set` and `test_set` instead.
+        Args:
+            source: A file, folder, glob or URL, a list of them, or a table in memory. docs/sources.md has every kind.
+            config: A dict, a YAML file's path or a `Config`. Types that it leaves out are inferred.
+            random_seed: Decides the sample, the split and the balancing.
+            training_set: In place of `source`, for data that is already split.
+            validation_set: With `training_set`. By default the part is empty.
+            test_set: Likewise.
+
+        Example:
+            >>> import feedline, pandas
+            >>> table = pandas.DataFrame({"rooms": [1, 2, 3, 5] * 25, "price": [80.5, 120.0, 170.5, 260.0] * 25})
+            >>> backend = feedline.LocalBackend(cache_dir="cache")
+            >>> config = {"output_features": [{"name": "price"}]}
+            >>> backend.preprocess(table, config).rows
+            {'train': 70, 'validation': 10, 'test': 20}
+            >>> backend.preprocess(table, config).from_cache
+            True
         """
         parts = {None: source, TRAIN: training_set, VALIDATION: validation_set, TEST: test_set}
         given = {part: data for part, data in parts.items() if data is not None}
@@ -158,15 +198,7 @@ class Backend:
         config = Config.load(config, self._storage_options)
         TrainerSettings.parse(config.trainer, "config.trainer")
 
-        self.initialize()
-        engine = self.df_engine
-        sources = {
-            part: open_source(data, engine, config.source, self._storage_options) for part, data in given.items()
-        }
-        self._check_reachable(list(sources.values()))
-        return prepare(
-            sources, config, engine, self.cache, int(random_seed), self._storage_options, self.check_lazy_load_supported
-        )
+        return self._pipeline().prepare(given, config, int(random_seed))
 
     def create_trainer(self, **arguments: Any) -> ModelTrainer:
         """A trainer for any torch model. docs/training.md lists the arguments."""
@@ -189,16 +221,32 @@ class Backend:
         )
 
     def read_binary_files(self, column: Frame, map_fn: Callable[[Any], Any] | None = None) -> Frame:
-        """The bytes at each path or URL, or `map_fn` of them, on `column`'s index. A missing path gives None."""
+        """The bytes at each path or URL, or `map_fn` of them, on `column`'s index. A missing path gives None.
+
+        Args:
+            column: The engine's series of paths or URLs.
+            map_fn: Is called with each file's bytes, on the workers.
+        """
         self.initialize()
         return self.df_engine.map_partitions(column, partial(_maps.read_files, map_fn, self._storage_options))
 
     def batch_transform(self, df: Frame, batch_size: int, transform_fn: Callable[[], Callable[[Any], Any]]) -> Frame:
-        """Map pandas batches through an instance of `transform_fn`, which each worker makes once."""
+        """Map pandas batches through an instance of `transform_fn`, which each worker makes once.
+
+        Args:
+            df: The engine's frame.
+            batch_size: The most rows in a batch.
+            transform_fn: A class, or any function without arguments, that gives the function to call on each batch.
+        """
         if batch_size < 1:
             raise ConfigError(f"`batch_size` must be at least 1, not {batch_size}.")
         self.initialize()
         return self.df_engine.map_batches(df, partial(_maps.transform, PerWorker(transform_fn)), batch_size)
+
+    def _pipeline(self) -> Pipeline:
+        self.initialize()
+        checks = self._check_reachable, self.check_lazy_load_supported
+        return Pipeline(self.df_engine, self.cache, self._storage_options, *checks)
 
     def _make_engine(self, processor: Processor) -> DataFrameEngine:
         if isinstance(processor, DataFrameEngine):
@@ -228,16 +276,35 @@ def _either(name: str, value: Any, alias: str, aliased: Any) -> Any:
 
 @BACKENDS.register("local")
 class LocalBackend(Backend):
-    """One process, with a thread for each core."""
+    """One process, with a thread for each core.
+
+    Args:
+        processor: The engine that does the data work: its name, a dict with `type` and its options (such as
+            `parallelism`), or a `DataFrameEngine`. By default `"pandas"`.
+        engine: Another name for `processor`.
+        cache_dir: A folder or URL for prepared data. By default `$FEEDLINE_CACHE_DIR`, or `~/.cache/feedline/data`.
+        cache_format: `"parquet"` (the default) or `"tfrecord"`.
+        data_format: Another name for `cache_format`.
+        storage_options: What fsspec needs for every URL, such as credentials.
+    """
 
 
 def create_backend(type: str, **kwargs: Any) -> Backend:
-    """The backend called `type`, not yet started."""
+    """The backend called `type`, not yet started.
+
+    Args:
+        type: `"local"`, `"dask"`, `"ray"`, or a name from the entry point group `feedline.backends`.
+        **kwargs: That backend's arguments.
+    """
     return BACKENDS.create(type, kwargs)
 
 
 def initialize_backend(backend: Backend | str | Mapping[str, Any] | None = None) -> Backend:
-    """A started backend: this one, the one of this name, `{"type": name, ...its arguments}`, or the local one."""
+    """A started backend.
+
+    Args:
+        backend: A backend, its name, or `{"type": name, ...its arguments}`. By default the local one.
+    """
     if not isinstance(backend, Backend):
         backend = create_backend(
             **{"type": "local"} | ({"type": backend} if isinstance(backend, str) else dict(backend or {}))

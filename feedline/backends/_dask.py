@@ -12,7 +12,14 @@ from feedline.sources import Source
 
 @BACKENDS.register("dask")
 class DaskBackend(Backend):
-    """`address` is a `distributed` scheduler's, or a client that is already connected to one."""
+    """Prepares data and predicts with Dask, and trains in the calling process.
+
+    Args:
+        processor: The engine that does the data work: its name, a dict with `type` and its options (such as
+            `parallelism`), or a `DataFrameEngine`. By default `"dask"`.
+        address: A `distributed` scheduler's address, or a client that is connected to one. By default Dask's threads.
+        **options: `cache_dir`, `cache_format` and `storage_options`, as for `LocalBackend`.
+    """
 
     default_processor = "dask"
     supports_lazy_load = False

@@ -19,7 +19,16 @@ if TYPE_CHECKING:
 
 @BACKENDS.register("ray")
 class RayBackend(Backend):
-    """Joins the cluster at `address`, or a running one, or else starts one that listens on loopback only."""
+    """Joins the cluster at `address`, or a running one, or else starts one that listens on loopback only.
+
+    Args:
+        processor: The engine that does the data work: its name, a dict with `type` and its options (such as
+            `parallelism`), or a `DataFrameEngine`. By default `"dask"`, on Ray.
+        trainer: How training is spread, such as `{"num_workers": 2, "strategy": "ddp"}`. docs/backends.md has the keys.
+        horovod_kwargs: More keys for `trainer`, which also select the strategy `"horovod"`.
+        address: A Ray cluster's `host:port`.
+        **options: `cache_dir`, `cache_format` and `storage_options`, as for `LocalBackend`.
+    """
 
     default_processor = "dask"
     supports_lazy_load = False

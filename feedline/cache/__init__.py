@@ -1,6 +1,6 @@
 """The cache of prepared data."""
 
-from feedline.cache._entries import CacheEntry
+from feedline.cache._entries import CacheEntry, EntryFolder as EntryFolder
 from feedline.cache._layout import Layout as Layout, Tensors as Tensors
 from feedline.cache._manifest import FORMAT as FORMAT, Manifest as Manifest, StoredPart as StoredPart
 from feedline.cache._reading import StoredRows as StoredRows

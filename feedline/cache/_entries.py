@@ -10,17 +10,20 @@ scratch/<name>/                  like an entry that never gets a manifest
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from feedline._storage import PARTIAL_NAME, Location
-from feedline.cache._leases import LEASE_NAME, is_live
+from feedline._storage import PARTIAL_NAME, Location, unique_name
+from feedline.cache._leases import LEASE_NAME, Lease, hold, is_live
 from feedline.cache._manifest import ATTEMPT_NAME, FILE_NAME, FORMAT, MANIFEST, Manifest
 from feedline.errors import CacheError
+
+logger = logging.getLogger("feedline")
 
 KEY_NAME = re.compile(r"[0-9a-f]{32}")
 SCRATCH = "scratch"
@@ -49,6 +52,35 @@ class CacheEntry:
 class EntryFolder:
     def __init__(self, folder: Location) -> None:
         self.folder = folder
+
+    def find(self) -> Manifest | None:
+        """The manifest, if it and every file's size are as written. It keeps its files from `prune`."""
+        try:
+            manifest = Manifest.read(self.folder)
+            hold(self.folder / manifest.attempt, while_alive=manifest)
+            if manifest.attempt.encode() not in (self.folder / MANIFEST).read_bytes():
+                return None  # It was replaced before the lease began, so its files may be going.
+            problems = self.problems(manifest)
+        except FileNotFoundError:
+            return None
+        except CacheError as error:
+            problems = (str(error),)
+        if problems:
+            logger.warning("%s The entry will be rebuilt.", problems[0])
+            return None
+        self.touch()
+        return manifest
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[Location]:
+        """A new folder in the entry, which is removed if the block fails."""
+        attempt = self.folder / unique_name()
+        lease = hold(attempt, while_alive=attempt)
+        try:
+            yield attempt
+        except BaseException:
+            discard(attempt, lease)
+            raise
 
     def describe(self) -> CacheEntry | None:
         """From the manifest and the files' sizes. None if nothing here is ours."""
@@ -159,6 +191,14 @@ def folders_named(pattern: re.Pattern[str], listing: Mapping[str, Mapping[str, A
         name for name, details in listing.items() if details["type"] == "directory" and not details.get("islink")
     )
     return sorted(filter(pattern.fullmatch, folders))
+
+
+def discard(folder: Location, lease: Lease) -> None:
+    """Remove what can be removed: a failure here must not hide the one that led to it."""
+    with contextlib.suppress(OSError):
+        folder.remove()
+    lease.release()
+    remove_if_empty(folder.parent)
 
 
 def _final_name(name: str) -> str:

@@ -3,7 +3,6 @@
 import builtins
 import contextlib
 import gc
-import logging
 import math
 import os
 import re
@@ -16,14 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from feedline._storage import Location, unique_name
-from feedline.cache._entries import KEY_NAME, SCRATCH, CacheEntry, EntryFolder, folders_named, remove_if_empty
+from feedline.cache._entries import KEY_NAME, SCRATCH, CacheEntry, EntryFolder, discard, folders_named
 from feedline.cache._formats import get_format
-from feedline.cache._leases import Lease, hold
-from feedline.cache._manifest import MANIFEST, Manifest
+from feedline.cache._leases import Lease
 from feedline.cache._reading import check_rows
-from feedline.errors import CacheError, ConfigError
-
-logger = logging.getLogger("feedline")
+from feedline.errors import ConfigError
 
 _SWEPT = re.compile(f"{KEY_NAME.pattern}|{SCRATCH}")
 
@@ -44,7 +40,13 @@ def default_cache_dir() -> str:
 
 
 class Cache:
-    """Prepared data at any fsspec URL. Each attempt writes its own files, so writers need no lock."""
+    """Prepared data at any fsspec URL. Each attempt writes its own files, so writers need no lock.
+
+    Args:
+        cache_dir: A folder or URL. By default `$FEEDLINE_CACHE_DIR`, or `~/.cache/feedline/data`.
+        cache_format: In what format new entries are written: `"parquet"` or `"tfrecord"`.
+        storage_options: What fsspec needs for `cache_dir`, such as credentials.
+    """
 
     def __init__(
         self,
@@ -52,7 +54,7 @@ class Cache:
         cache_format: str = "parquet",
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._file_format = get_format(cache_format)
+        get_format(cache_format)
         self.location = Location.of(default_cache_dir() if cache_dir is None else cache_dir, storage_options)
         self._storage_options = storage_options
         self.cache_format = cache_format
@@ -81,8 +83,9 @@ class Cache:
     def prune(self, *, older_than: timedelta | float | None = None, max_bytes: int | None = None) -> Pruned:
         """Delete damaged entries and what killed jobs left, but nothing that a running job needs or that is not ours.
 
-        Also delete the entries that were last used longer ago than `older_than` (a number is in seconds), and then
-        the least recently used until the rest fit in `max_bytes`.
+        Args:
+            older_than: Also delete the entries that were last used longer ago than this. A number is in seconds.
+            max_bytes: Then also delete the least recently used, until the rest fit in this many bytes.
         """
         seconds = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
         for name, value in (("older_than", seconds), ("max_bytes", max_bytes)):
@@ -106,36 +109,6 @@ class Cache:
     def _sweep(self, name: str) -> int:
         return EntryFolder(self.location / name).sweep()
 
-    def _find(self, key: str) -> Manifest | None:
-        """The entry's manifest, if it and every file's size are as written. It keeps its files from `prune`."""
-        entry = EntryFolder(self.location / key)
-        try:
-            manifest = Manifest.read(entry.folder)
-            hold(entry.folder / manifest.attempt, while_alive=manifest)
-            if manifest.attempt.encode() not in (entry.folder / MANIFEST).read_bytes():
-                return None  # It was replaced before the lease began, so its files may be going.
-            problems = entry.problems(manifest)
-        except FileNotFoundError:
-            return None
-        except CacheError as error:
-            problems = (str(error),)
-        if problems:
-            logger.warning("%s The entry will be rebuilt.", problems[0])
-            return None
-        entry.touch()
-        return manifest
-
-    @contextlib.contextmanager
-    def _attempt(self, key: str) -> Iterator[Location]:
-        """A new folder in the entry, which is removed if the block fails."""
-        attempt = self.location / key / unique_name()
-        lease = hold(attempt, while_alive=attempt)
-        try:
-            yield attempt
-        except BaseException:
-            _discard(attempt, lease)
-            raise
-
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Location]:
         """A folder that the workers can reach, for as long as the block runs."""
@@ -144,15 +117,7 @@ class Cache:
         try:
             yield folder
         finally:
-            _discard(folder, lease)
-
-
-def _discard(folder: Location, lease: Lease) -> None:
-    """Remove what can be removed: a failure here must not hide the one that led to it."""
-    with contextlib.suppress(OSError):
-        folder.remove()
-    lease.release()
-    remove_if_empty(folder.parent)
+            discard(folder, lease)
 
 
 def _last_used(entry: CacheEntry) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from feedline._execution import Shared
 from feedline._storage import Location
 from feedline._table import cut
-from feedline.cache._formats import CacheFormat
+from feedline.cache._formats import CacheFormat, get_format
 from feedline.cache._layout import Layout, Tensors
 from feedline.cache._manifest import StoredFile
 from feedline.preprocessing import ROW, Census, Encoder, Feature, Staged, submit_encoders
@@ -17,14 +17,14 @@ from feedline.split import PART_NAMES
 
 
 def write_parts(
-    staged: Staged, features: Sequence[Feature], folder: Location, file_format: CacheFormat
+    staged: Staged, features: Sequence[Feature], folder: Location, cache_format: str
 ) -> tuple[dict[str, list[StoredFile]], dict[str, Census]]:
     """Encode every row that is in play, and return each part's files in order, and its census."""
     rows = staged.blocks.rows
     engine = rows.engine
     layout = Layout.of(features)
     ranges = cut(0, len(rows), layout.task_rows(len(rows), engine.parallelism))
-    task = partial(_write_range, engine.share(features), layout, folder, file_format)
+    task = partial(_write_range, engine.share(features), layout, folder, get_format(cache_format))
     handles = submit_encoders(staged, features, ranges, task)
     written = engine.run(handles, stage="Encoding", rows=[stop - start for start, stop in ranges])
     return (

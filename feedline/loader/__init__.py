@@ -8,7 +8,7 @@ from feedline.loader._order import (
     share_positions as share_positions,
     share_sizes as share_sizes,
 )
-from feedline.loader._prepared import PreparedData
+from feedline.loader._prepared import PreparedData, open_prepared as open_prepared
 from feedline.loader._stream import stream as stream
 
 __all__ = ["Dataset", "PreparedData"]

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from feedline.cache import Tensors
-
-if TYPE_CHECKING:
-    from feedline.loader._dataset import Dataset
+from feedline.loader._batches import Batches
 
 
 class Batcher:
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Batches,
         batch_size: int,
         *,
         epoch: int = 0,

@@ -43,7 +43,11 @@ class Dataset:
         return json_digest([self.preprocessor.digest, self.stored.part.checksum])
 
     def steps(self, batch_size: int) -> int:
-        """How many global batches an epoch has."""
+        """How many global batches an epoch has.
+
+        Args:
+            batch_size: Rows in a step, over all workers.
+        """
         check_whole("batch_size", batch_size, least=1)
         return -(-len(self) // batch_size)
 
@@ -60,14 +64,29 @@ class Dataset:
     ) -> Generator[Tensors, None, None]:
         """This rank's share of each global batch. Shares differ by one row at most, and may be empty.
 
-        Step k holds the same rows for any `world_size`. Without `shuffle`, rows come in source order.
+        Step k holds the same rows for any `world_size`.
+
+        Args:
+            batch_size: Rows in a step, over all workers.
+            shuffle: If false, rows come in source order.
+            seed: With `epoch`, decides the order.
+            epoch: Which epoch's order to take, from 0.
+            rank: This worker's number, from 0.
+            world_size: How many workers share each batch.
+            start_step: The first step to give. The steps before it are not read.
         """
         check_whole("start_step", start_step, least=0)
         steps = range(start_step, self.steps(batch_size))
         return self.stream(steps, batch_size, (seed, epoch) if shuffle else None, rank, world_size)
 
     def scan(self, batch_size: int, rank: int = 0, world_size: int = 1) -> Generator[Tensors, None, None]:
-        """This rank's own run of whole batches, in source order. For evaluation: ranks' steps are not equal."""
+        """This rank's own run of whole batches, in source order. For evaluation: ranks' steps are not equal.
+
+        Args:
+            batch_size: Rows in each of this worker's batches.
+            rank: This worker's number, from 0.
+            world_size: How many workers share the rows.
+        """
         check_rank(rank, world_size)
         return self.stream(own_steps(self.steps(batch_size), rank, world_size), batch_size, None, 0, 1)
 
@@ -80,7 +99,11 @@ class Dataset:
     def to_torch(self, batch_size: int = 128, **options: Any) -> Any:
         """`batches` as an `IterableDataset` of tensors, with `set_epoch` and `state_dict`.
 
-        Give a `DataLoader` `batch_size=None`. Rank and world size default to those of `torch.distributed`.
+        Give a `DataLoader` `batch_size=None`.
+
+        Args:
+            batch_size: Rows in a step, over all workers.
+            **options: Those of `batches`. `rank` and `world_size` default to those of `torch.distributed`.
         """
         require("torch", "torch")
         from feedline.loader._torch import TorchBatches
@@ -88,7 +111,12 @@ class Dataset:
         return TorchBatches(self, batch_size, **options)
 
     def to_tf(self, batch_size: int = 128, **options: Any) -> Any:
-        """`batches` as a `tf.data.Dataset` of dicts. It is already sharded, so TensorFlow is told not to."""
+        """`batches` as a `tf.data.Dataset` of dicts. It is already sharded, so TensorFlow is told not to.
+
+        Args:
+            batch_size: Rows in a step, over all workers.
+            **options: Those of `batches`.
+        """
         tf = require("tensorflow", "tensorflow")
         self.batches(batch_size, **options)  # a wrong argument is reported now, not from inside TensorFlow
         specs = self.stored.layout.delivered
@@ -103,7 +131,12 @@ class Dataset:
 
     @contextlib.contextmanager
     def initialize_batcher(self, batch_size: int = 128, **options: Any) -> Iterator[Batcher]:
-        """`batches` with Ludwig's interface, which also spells `shuffle` and `seed` its own way."""
+        """`batches` with Ludwig's interface.
+
+        Args:
+            batch_size: Rows in a step, over all workers.
+            **options: Those of `batches`, or Ludwig's `should_shuffle`, `random_seed` and `ignore_last`.
+        """
         aliases = {"should_shuffle": "shuffle", "random_seed": "seed"}
         batcher = Batcher(self, batch_size, **{aliases.get(name, name): value for name, value in options.items()})
         with contextlib.closing(batcher):
@@ -118,11 +151,13 @@ class Dataset:
         world_size: int,
         cut: Cut = views,
     ) -> Generator[dict[str, Any], None, None]:
+        """For training loops: `batches`, for any steps, with each tensor divided by `cut`."""
         check_rank(rank, world_size)
         order = self.order(seed_and_epoch)
         return stream(self.stored, self.preprocessor.features, order, steps, batch_size, rank, world_size, cut)
 
     def order(self, seed_and_epoch: tuple[int, int] | None) -> EpochOrder:
+        """For training loops: an epoch's order, or with None the source's."""
         if seed_and_epoch is None:
             return EpochOrder.unshuffled(self.stored.group_rows)
         return EpochOrder.shuffled(self.stored.group_rows, self.stored.part.lanes, *seed_and_epoch)

@@ -1,27 +1,43 @@
 """What `preprocess` returns."""
 
 import html
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from feedline._storage import Location
 from feedline._support.hashing import json_digest
+from feedline.cache import Layout, Manifest, StoredRows
 from feedline.loader._dataset import Dataset
-from feedline.preprocessing import Config, Preprocessor
+from feedline.preprocessing import DATA_SECTIONS, Config, Preprocessor
+
+logger = logging.getLogger("feedline")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PreparedData:
+    """The rows of a source as tensors in the cache. It comes from `backend.preprocess`.
+
+    Attributes:
+        train: The rows that the features were fitted on.
+        validation: The rows that early stopping watches.
+        test: The rows that are held out.
+        preprocessor: What encodes later rows in the same way.
+        config: The config, with every inferred feature filled in.
+        from_cache: Whether the tensors were in the cache already.
+        dropped: How many of the source's rows were left out, by reason.
+        notes: How the source was read, and which columns inference left out.
+    """
+
     train: Dataset
     validation: Dataset
     test: Dataset
     preprocessor: Preprocessor
     config: Config
-    """The config, with every inferred feature filled in."""
     from_cache: bool
     dropped: Mapping[str, int]
-    """How many of the source's rows were left out, by reason."""
     notes: tuple[str, ...]
-    """How the source was read, and which columns inference left out."""
 
     @property
     def digest(self) -> str:
@@ -51,3 +67,26 @@ class PreparedData:
 
     def _sizes(self) -> str:
         return ", ".join(f"{rows:,} {name}" for name, rows in self.rows.items()) + " rows"
+
+
+def open_prepared(
+    manifest: Manifest, entry: Location, given: Config, storage_options: Mapping[str, Any] | None, *, from_cache: bool
+) -> PreparedData:
+    preprocessor = Preprocessor.from_json(manifest.preprocessor, storage_options)
+    layout = Layout.of(preprocessor.features)
+    train, validation, test = (
+        Dataset(
+            name, preprocessor, StoredRows(entry / manifest.attempt, manifest.cache_format, part, layout), given.trainer
+        )
+        for name, part in manifest.parts.items()
+    )
+    for note in manifest.notes:
+        logger.info("%s", note)
+    for reason, count in manifest.dropped.items():
+        logger.info("Dropped %d rows: %s", count, reason)
+    preprocessor.warn_of_concerns(stacklevel=4)
+    others = {name: section for name, section in given.to_dict().items() if name not in DATA_SECTIONS}
+    config = Config.parse({**manifest.config, **others}, "config")
+    return PreparedData(
+        train, validation, test, preprocessor, config, from_cache, manifest.dropped, tuple(manifest.notes)
+    )

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
+from feedline.loader._batches import Batches
 from feedline.loader._stream import views
-
-if TYPE_CHECKING:
-    from feedline.loader._dataset import Dataset
 
 _MOST_LOADER_WORKERS = 1024
 
@@ -20,7 +17,7 @@ _MOST_LOADER_WORKERS = 1024
 class TorchBatches(torch.utils.data.IterableDataset):
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Batches,
         batch_size: int,
         *,
         shuffle: bool = True,

@@ -27,7 +27,17 @@ from feedline.preprocessing._ludwig import (
 )
 from feedline.preprocessing._natural import lossless_types as lossless_types
 from feedline.preprocessing._parser import Parser as Parser
-from feedline.preprocessing._pipeline import Sources as Sources, fit_sources as fit_sources
+from feedline.preprocessing._passes import (
+    DATA_SECTIONS as DATA_SECTIONS,
+    Sources as Sources,
+    balance_rows as balance_rows,
+    fit_preprocessor as fit_preprocessor,
+    sample_rows as sample_rows,
+    split_rows as split_rows,
+    splitter_for as splitter_for,
+    stage_sources as stage_sources,
+    unfitted_features as unfitted_features,
+)
 from feedline.preprocessing._preprocessor import Preprocessor, has_column as has_column
 from feedline.preprocessing._raw import (
     RawColumns as RawColumns,

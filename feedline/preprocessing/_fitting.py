@@ -11,8 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._stats import Summary, merged
-from feedline._table import BLOCK_ROWS, Assignments, Blocks, RowRange
-from feedline.preprocessing._staging import SEGMENT_COLUMNS
+from feedline._table import BLOCK_ROWS, STREAM_COLUMNS, Assignments, Blocks, RowRange
 from feedline.preprocessing.features import Feature
 from feedline.split import TRAIN
 
@@ -71,7 +70,7 @@ def _summarize_run(
         chosen = [block.row_ids[block.parts == part] for block in assignments.blocks(stride)]
         row_ids, edges = np.concatenate(chosen), [0, *itertools.accumulate(map(len, chosen))]
         for index, (name, question) in enumerate(questions.items()):
-            if index % SEGMENT_COLUMNS == 0:
+            if index % STREAM_COLUMNS == 0:
                 (stride,) = stride.strides(len(stride))  # lets go of the columns that are done
             values = pa.chunked_array(stride.slices(name, row_ids))
             pieces = [values[a:b] for a, b in itertools.pairwise(edges)] if question.by_block else [values]

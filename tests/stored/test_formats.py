@@ -11,9 +11,9 @@ import xxhash
 
 import feedline
 from feedline._storage import Location
-from feedline.backends._preparing import _open
 from feedline.cache import Cache
 from feedline.cache._manifest import Manifest
+from feedline.loader import open_prepared
 from feedline.runs._checkpoints import Checkpoint
 from feedline.runs._state import encode_state
 from tests.stored.example import CONFIG, RECORDS, train
@@ -34,7 +34,7 @@ def expected(stored):
 def open_entry(entry):
     """By its folder, since a key depends on where the source lay."""
     folder = Location.of(entry)
-    return _open(Manifest.read(folder), folder, feedline.Config.load(CONFIG), None, from_cache=True)
+    return open_prepared(Manifest.read(folder), folder, feedline.Config.load(CONFIG), None, from_cache=True)
 
 
 def test_there_are_examples():
