@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from feedline._support.lazy import lazy_exports
+from feedline.models._model import translate_load_errors as translate_load_errors
 
 if TYPE_CHECKING:
     from feedline.models._objective import Objective

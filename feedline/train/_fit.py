@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from feedline._support import randomness
 from feedline._support.ahead import begun
 from feedline._support.hashing import derive_key
 from feedline._support.torch import nn, torch
@@ -16,12 +17,10 @@ from feedline._workers import current
 from feedline.errors import TrainingError
 from feedline.loader import Dataset
 from feedline.loader._torch import tensor_views
-from feedline.models import Objective, Scores
+from feedline.models import Objective, Scores, translate_load_errors
 from feedline.runs import Checkpoint, encode_state
-from feedline.train import _randomness
 from feedline.train._job import Advanced, EpochEnded, Job, Outcome
 from feedline.train._loop import EpochTotals, Runner, is_lazy, to_device, worker_device
-from feedline.train._recipe import fitting
 
 _PROGRESS_SECONDS = 0.25
 _EVALUATION_ROWS = 4096
@@ -38,7 +37,7 @@ class _Standing:
 
 
 def fit(job: Job) -> Outcome | None:
-    with _randomness.seeded(job.settings.seed), contextlib.ExitStack() as reading:
+    with randomness.seeded(job.settings.seed), contextlib.ExitStack() as reading:
         return _Fit(job, reading).run()
 
 
@@ -77,7 +76,7 @@ class _Fit:
         self._standing = _Standing()
         self._reported_at = 0.0
         if self._context.rank:  # The same weights everywhere, but not the same dropout.
-            _randomness.seed_everything(derive_key("worker", settings.seed, self._context.rank))
+            randomness.seed_everything(derive_key("worker", settings.seed, self._context.rank))
         if job.checkpoint:
             self._restore(job.checkpoint.origin, state)
         self._saved_step = self._runner.global_step
@@ -210,7 +209,7 @@ class _Fit:
             return
         self._saved_step = runner.global_step
         runner.check_weights()
-        generators = runner.collectives.gather(_randomness.random_state())
+        generators = runner.collectives.gather(randomness.random_state())
         if self._context.rank == 0:
             state = runner.state_dict() | {
                 "standing": vars(self._standing),
@@ -222,21 +221,21 @@ class _Fit:
 
     def _restore(self, origin: str, state: Any) -> None:
         context = self._context
-        with fitting(origin):
+        with translate_load_errors(origin):
             if (saved := state["optimizer_type"]) != type(self._runner.optimizer).__name__:
                 raise ValueError(f"its optimizer is {saved}.")
             self._runner.load_state_dict(state)
         self._runner.totals = EpochTotals(**state["totals"])
         self._standing = _Standing(**state["standing"])
         if context.rank < len(state["random"]):
-            _randomness.set_random_state(state["random"][context.rank])
+            randomness.set_random_state(state["random"][context.rank])
         else:
-            _randomness.seed_everything(derive_key("worker", self._settings.seed, context.rank, state["global_step"]))
+            randomness.seed_everything(derive_key("worker", self._settings.seed, context.rank, state["global_step"]))
 
     def _tell(self, message: object, *, wait: bool = False) -> None:
         if self._context.rank == 0:
             # Callbacks in the calling process may draw random numbers, which a resumed run would not repeat.
-            state = _randomness.random_state() if wait else None
+            state = randomness.random_state() if wait else None
             self._context.send(message, wait=wait)
             if state:
-                _randomness.set_random_state(state)
+                randomness.set_random_state(state)

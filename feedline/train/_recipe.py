@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,15 +89,6 @@ def required_arguments(function: Any) -> int:
     if any(each.kind is each.VAR_POSITIONAL for each in parameters):
         return 0
     return sum(each.kind <= each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters)
-
-
-@contextmanager
-def fitting(what: object) -> Iterator[None]:
-    """Explain torch's refusal to load saved state."""
-    try:
-        yield
-    except (RuntimeError, ValueError, KeyError) as error:
-        raise ConfigError(f"{what} was saved from another model or optimizer than this one: {error}") from error
 
 
 def _is_module(value: Any) -> bool:

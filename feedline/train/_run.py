@@ -15,9 +15,10 @@ from feedline._storage import Location
 from feedline._support.extras import require
 from feedline._support.messages import listed
 from feedline.errors import CacheError, ConfigError, FeedlineWarning
+from feedline.models import translate_load_errors
 from feedline.preprocessing import Preprocessor
 from feedline.runs import PREPROCESSOR, WEIGHTS, decode_state, read_record
-from feedline.train._recipe import Recipe, fitting
+from feedline.train._recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,12 @@ def implied_losses(model: Any) -> dict[str, Any]:
 def rebuild_model(
     recipe: Recipe, preprocessor: Preprocessor, config: Mapping[Any, Any], seed: int, weights: bytes, origin: object
 ) -> Any:
-    from feedline.train._randomness import seeded
+    from feedline._support.randomness import seeded
 
     # With training's seed, so that whatever the model draws and does not save comes out the same.
     with seeded(seed):
         model = recipe.make_model(preprocessor, config)
     state = decode_state(weights, origin)
-    with fitting(origin):
+    with translate_load_errors(origin):
         model.load_state_dict(state)
     return model.cpu().eval()

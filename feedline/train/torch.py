@@ -92,7 +92,7 @@ def backward(tensor: Any) -> None:
 def enable_reproducibility(seed: int = 0) -> None:
     """Seed Python, NumPy and torch, and have torch choose deterministic algorithms."""
     torch = require("torch", "torch")
-    from feedline.train._randomness import seed_everything
+    from feedline._support.randomness import seed_everything
 
     seed_everything(seed)
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

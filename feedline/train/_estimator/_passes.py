@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from feedline._support import randomness
 from feedline._support.hashing import derive_key
 from feedline._support.torch import Tensor, torch
 from feedline.errors import ConfigError, DataError
 from feedline.metrics import Mean
 from feedline.models._losses import takes_binary_logits
-from feedline.train import _randomness
 from feedline.train._estimator._batches import fit_target, spread
 from feedline.train._estimator._callbacks import Hooks
 from feedline.train._estimator._jobs import EpochDone, Evaluate, Figures, Fit, Stepped
@@ -42,7 +42,7 @@ def fit(runner: EstimatorRunner, job: Fit) -> None:
         runner.epochs in job.epochs if job.epochs else runner.global_step < (job.last_step or 0)
     ):
         # Seeded by the epoch, so that one which is redone after a restart draws the same numbers.
-        _randomness.seed_everything(derive_key("epoch", runner.blueprint.seed, runner.rank, runner.epochs))
+        randomness.seed_everything(derive_key("epoch", runner.blueprint.seed, runner.rank, runner.epochs))
         runner.call_hooks("before_train_epoch")
         if runner.anyone_stops():
             break

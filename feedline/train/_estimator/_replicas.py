@@ -14,10 +14,10 @@ from feedline._storage import Location
 from feedline._support.extras import require
 from feedline._workers import Executor, Listener
 from feedline.errors import CacheError, ConfigError, SourceNotFoundError, TrainingError
+from feedline.models import translate_load_errors
 from feedline.runs import Checkpoint, decode_state, encode_state
 from feedline.train._estimator._blueprint import Blueprint
 from feedline.train._estimator._jobs import EpochDone, SaveFile
-from feedline.train._recipe import fitting
 
 if TYPE_CHECKING:
     from feedline.train._estimator._runner import EstimatorRunner
@@ -75,11 +75,11 @@ class Replicas:
             raise TrainingError("The workers have been shut down. get_model and save still work; for more, start anew.")
 
     def model(self) -> Any:
-        from feedline.train._randomness import seeded
+        from feedline._support.randomness import seeded
 
         with seeded(self.blueprint.seed):
             model = self.blueprint.make_model()
-        with fitting("The trained model"):
+        with translate_load_errors("The trained model"):
             model.load_state_dict(self.checkpoint.state(allow_pickle=True)["model"])
         return model.cpu().eval()
 

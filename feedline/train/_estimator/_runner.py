@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from feedline._support import randomness
 from feedline._support.torch import Tensor, nn, torch
 from feedline.errors import ConfigError
+from feedline.models import translate_load_errors
 from feedline.models._losses import weight_of
 from feedline.runs import Checkpoint, encode_state
-from feedline.train import _randomness
 from feedline.train._estimator import _batches
 from feedline.train._estimator._blueprint import Blueprint
 from feedline.train._estimator._jobs import SaveFile
 from feedline.train._loop import Runner, is_lazy, worker_device
-from feedline.train._recipe import fitting, required_arguments
+from feedline.train._recipe import required_arguments
 
 
 class EstimatorRunner(Runner):
     def __init__(self, blueprint: Blueprint) -> None:
-        _randomness.seed_everything(blueprint.seed)
+        randomness.seed_everything(blueprint.seed)
         model = blueprint.make_model().to(worker_device())
         if is_lazy(model):
             raise ConfigError("The model has lazy layers. Call it once in model_creator, so that they have shapes.")
@@ -116,7 +117,7 @@ class EstimatorRunner(Runner):
 
     def restore(self, checkpoint: Checkpoint) -> None:
         state = checkpoint.state(allow_pickle=True)
-        with fitting(checkpoint.origin):
+        with translate_load_errors(checkpoint.origin):
             self.load_state_dict(state)
 
     def save_checkpoint(self, filepath: str, save_weights_only: bool = False) -> None:

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from feedline._support import randomness
 from feedline._support.hashing import derive_key
 from feedline._support.torch import Tensor, nn, torch
 from feedline.errors import ConfigError, DataError
 from feedline.loader import EpochOrder, share_sizes
-from feedline.train import _randomness
 from feedline.train._estimator._batches import as_floats, float_type, map_tensors
 from feedline.train._estimator._feeds import TableFeed
 from feedline.train._estimator._jobs import Phase
@@ -79,7 +79,7 @@ class TableBatches:
         seed, epoch = self._runner.blueprint.seed, self._runner.epochs
         if (sampler := self._ordering.get("sampler")) is None:
             return self._table.order((seed, epoch) if self._ordering.get("shuffle", True) else None)
-        with _randomness.seeded(derive_key("order", seed, epoch)):
+        with randomness.seeded(derive_key("order", seed, epoch)):
             rows = np.array(list(sampler), np.int64)
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(self._table):
             raise ConfigError(f"The config's sampler chooses rows beyond the data's {len(self._table):,}.")

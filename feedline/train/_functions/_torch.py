@@ -10,8 +10,8 @@ import torch
 from torch.utils import _pytree, data
 
 from feedline._support.hashing import derive_key
+from feedline._support.randomness import seeded
 from feedline.train._loop import to_device, worker_device
-from feedline.train._randomness import seeded
 
 
 class MixedPrecision:

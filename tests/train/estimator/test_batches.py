@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.utils.data import BatchSampler, DataLoader, SequentialSampler, SubsetRandomSampler, TensorDataset
 
+from feedline._support.randomness import seeded
 from feedline._workers._context import WorkerContext, acting_as
 from feedline.errors import ConfigError, DataError
 from feedline.train import Accuracy, Callback, MainCallback, XShards
@@ -18,7 +19,6 @@ from feedline.train._estimator._feeds import Columns, feeding
 from feedline.train._estimator._jobs import EpochDone, Evaluate, Fit
 from feedline.train._estimator._predictions import Predicting
 from feedline.train._estimator._runner import EstimatorRunner
-from feedline.train._randomness import seeded
 from tests.train.estimator import task
 
 
