@@ -5,7 +5,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.servers", "tests.cluster", "tests.engines", "tests.spark"]
+from feedline.preprocessing import FEATURES
+from feedline.split import SPLITTERS
+
+pytest_plugins = ["tests.servers", "tests.cluster", "tests.engines", "tests.spark", "tests.no_skips"]
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -35,6 +38,13 @@ def shared():
 def _private_cache(tmp_path_factory):
     """Keep the default cache folder out of the user's home."""
     os.environ["FEEDLINE_CACHE_DIR"] = str(tmp_path_factory.mktemp("default-cache"))
+
+
+@pytest.fixture
+def registries_restored(monkeypatch):
+    """Forgets the feature types and splitters that a program registers."""
+    for registry in (FEATURES, SPLITTERS):
+        monkeypatch.setattr(registry, "_classes", dict(registry._classes))
 
 
 @pytest.hookimpl(wrapper=True)

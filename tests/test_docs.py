@@ -8,14 +8,11 @@ import pytest
 import yaml
 
 from feedline import Config
+from tests.stored.programs import blocks, pages
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = pages(ROOT)
 NEEDS_A_CLUSTER = re.compile(r"RayBackend|DaskBackend|Trainer\(|Estimator")
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
 def scripts():

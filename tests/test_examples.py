@@ -9,17 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from feedline.preprocessing.features._base import FEATURES
 from tests.cli.report.runs import command
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @pytest.fixture
-def run_example(capsys, monkeypatch):
+def run_example(capsys, monkeypatch, registries_restored):
     def run(name):
         monkeypatch.setattr(sys, "argv", [name])
-        monkeypatch.setattr(FEATURES, "_classes", dict(FEATURES._classes))  # forgets the types that it registers
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
         return capsys.readouterr().out
 

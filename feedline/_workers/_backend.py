@@ -4,8 +4,6 @@ from typing import Any
 
 from feedline._workers._group import WorkerGroup
 
-__all__ = ["Backend", "BackendConfig", "WorkerGroup"]
-
 
 class Backend:
     """Hooks around a group's life. They run on the driver, and reach the workers through `worker_group.execute`."""

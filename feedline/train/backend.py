@@ -1,5 +1,5 @@
 """Plug-ins that prepare a group of workers for a distributed framework."""
 
-from feedline._workers import Backend, BackendConfig
+from feedline._workers import Backend, BackendConfig, WorkerGroup
 
-__all__ = ["Backend", "BackendConfig"]
+__all__ = ["Backend", "BackendConfig", "WorkerGroup"]

@@ -15,10 +15,10 @@ CONFIG = {
 }
 
 
-def train(data, run, *, steps, resume=False):
+def train(data, run, *, steps, rate=0.1, resume=False):
     """The default network. Plain SGD has no state, which keeps the checkpoint small."""
     trainer = feedline.LocalBackend().create_trainer(
-        optimizer_creator=lambda model, config: torch.optim.SGD(model.parameters(), lr=0.1),
+        optimizer_creator=lambda model, config: torch.optim.SGD(model.parameters(), lr=rate),
         batch_size=4,
         max_steps=steps,
     )

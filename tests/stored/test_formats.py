@@ -2,8 +2,6 @@
 
 import json
 import os
-import shutil
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -18,13 +16,6 @@ from feedline.runs._checkpoints import Checkpoint
 from feedline.runs._state import encode_state
 from tests.stored.example import CONFIG, RECORDS, train
 
-RELEASES = sorted(Path(__file__).parent.glob("release-*"))
-
-
-@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
-def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "stored")
-
 
 @pytest.fixture
 def expected(stored):
@@ -35,10 +26,6 @@ def open_entry(entry):
     """By its folder, since a key depends on where the source lay."""
     folder = Location.of(entry)
     return open_prepared(Manifest.read(folder), folder, feedline.Config.load(CONFIG), None, from_cache=True)
-
-
-def test_there_are_examples():
-    assert RELEASES
 
 
 def test_a_cache_in_either_format_gives_its_rows_in_their_order(stored, expected):

@@ -76,9 +76,9 @@ def test_each_worker_gets_its_own_gpu_and_sees_its_neighbours(tmp_path):
         import os, threading
         from feedline._execution import ray_cluster
         from feedline.train import BackendConfig
-        from feedline.train._context import current
-        from feedline.train._executor import Executor
-        from feedline.train._scaling import Scaling
+        from feedline._workers._context import current
+        from feedline._workers._executor import Executor
+        from feedline._workers._scaling import Scaling
         from tests.cluster import local_cluster
 
         def place():
