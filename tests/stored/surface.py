@@ -89,6 +89,11 @@ def _arguments(function):
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return None
+    if any(
+        each.name.startswith("_") and each.default is each.empty and each.kind.name not in VARIADIC
+        for each in parameters
+    ):
+        return None  # Only Feedline calls it.
     return {
         each.name: [each.kind.name, REQUIRED if each.default is each.empty else _spelled(each.default)]
         for each in parameters

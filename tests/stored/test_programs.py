@@ -13,7 +13,7 @@ from tests.stored.conftest import RELEASES
 from tests.stored.programs import programs
 from tests.stored.surface import REQUIRED, breaks, surface
 
-CHECKSUMS = {"release-0.1.0": "2a2cb7a613e691f555e85746bef57cbe"}
+CHECKSUMS = {"release-0.1.0": "f6f4bb7e611ccff1bef45886abe8ea44"}
 TODAY = programs(Path(__file__).parents[2])
 
 
