@@ -7,30 +7,26 @@ import glob
 import json
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import IO, Any
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from feedline._storage._failures import translate_errors
+from feedline._storage._secrets import redact
 from feedline._support.extras import missing_extra
-from feedline.errors import ConfigError, FeedlineError, StorageError
+from feedline.errors import ConfigError, StorageError
 
 _EXTRA_FOR_PROTOCOL = {"s3": ("s3fs", "s3"), "http": ("aiohttp", "http"), "https": ("aiohttp", "http")}
-_COMPLETE = "_SUCCESS"
-_VERSION_KEYS = ("ETag", "etag", "VersionId", "version_id", "generation", "md5Hash", "Content-MD5")
+_S3_AND_GCS = {"s3", "s3a", "gs", "gcs"}
+_CHAINED_URL = re.compile(r"::[a-z][\w+.-]*://|^(zip|tar|libarchive)://.*::")
 
 PARTIAL_NAME = re.compile(r"\.(.+)\.[0-9a-f]{16}\.partial")
 """A file or folder that is still being written. The group is the name that it will have."""
-
-
-def redact(text: str) -> str:
-    """Remove the passwords and signed queries of any URLs in `text`."""
-    text = re.sub(r"(?<=://)[^/\s@]+@", "", text)
-    return re.sub(r"(https?://[^\s?'\"]+)\?[^\s'\"]+", r"\1", text)
 
 
 @dataclass(frozen=True)
@@ -46,11 +42,18 @@ class Location:
             return url
         if not (url := os.fspath(url)):
             raise ConfigError("A path is empty. For the current folder, give '.'.")
-        protocol = fsspec.utils.get_protocol(url)
+        # To fsspec, any `::` chains file systems, as in `zip://a.csv::s3://b.zip`. But it can be part of a name.
+        chained = bool(_CHAINED_URL.search(url))
+        protocol = fsspec.utils.get_protocol(url) if chained or "://" in url else "file"
         # One set of options serves a whole job, whose local paths have no use for them.
         options = {} if protocol == "file" else dict(storage_options or {})
+        if protocol in _S3_AND_GCS:  # Other processes write there too, and a cached listing never expires.
+            options.setdefault("use_listings_cache", False)
         try:
-            return cls(*fsspec.core.url_to_fs(url, **options))
+            if chained or "::" not in url:
+                return cls(*fsspec.core.url_to_fs(url, **options))
+            fs = fsspec.core.url_to_fs(url.replace("::", "_"), **options)[0]
+            return cls(fs, fs._strip_protocol(url))
         except ImportError as error:
             if protocol in _EXTRA_FOR_PROTOCOL:
                 raise missing_extra(*_EXTRA_FOR_PROTOCOL[protocol]) from error
@@ -84,22 +87,15 @@ class Location:
     def parent(self) -> Location:
         return Location(self.fs, self.path.rstrip("/").rpartition("/")[0] or "/")
 
-    @contextlib.contextmanager
-    def explaining(self, action: str) -> Iterator[None]:
+    def explaining(self, action: str) -> contextlib.AbstractContextManager[None]:
         """Turn a file system's failure into one that names this location. A missing file stays as it is."""
-        try:
-            yield
-        except FeedlineError:
-            raise
-        except Exception as error:
-            if isinstance(error, FileNotFoundError) and (action != "write" or self._has_folders):
-                raise
-            # A store's client is made at the first request.
-            if isinstance(error, TypeError) and not self._has_folders and "unexpected keyword" in str(error):
-                raise ConfigError(f"Cannot {action} {self} with these storage_options: {error}") from None
-            if isinstance(error, OSError) or type(error).__module__.startswith(("botocore", "aiohttp")):
-                raise StorageError(f"Cannot {action} {self}: {redact(str(error))}") from None
-            raise
+        # What an object store misses in a write is the bucket.
+        return translate_errors(action, self, missing_is_failure=action == "write" and not self._has_folders)
+
+    def is_folder(self) -> bool:
+        self.fs.invalidate_cache(self.path)
+        with self.explaining("read"):
+            return bool(self.fs.isdir(self.path))
 
     def exists(self) -> bool:
         self.fs.invalidate_cache(self.path)
@@ -152,32 +148,9 @@ class Location:
                     yield file
                 draft._rename(self)
             except BaseException:
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(Exception):
                     self.fs.rm_file(draft.path)
                 raise
-
-    @contextlib.contextmanager
-    def writing_parts(self, count: int, suffix: str) -> Iterator[list[Location]]:
-        """Files for tasks to write, which take the place of this folder's parts once the block has ended well."""
-        present = self.listing()
-        if any(details["name"] == self.path for details in present.values()):
-            raise StorageError(f"Cannot write a folder of parts at {self}: there is a file of that name.")
-        # Another tool's parts may be the only copy of a table.
-        ours = re.compile(rf"part-\d{{5,}}{re.escape(suffix)}|{_COMPLETE}|\.DS_Store")
-        if others := [name for name in present if not ours.fullmatch(name)]:
-            raise StorageError(f"Cannot write parts into {self}: it holds other files, such as {others[0]!r}.")
-        draft = self._draft()
-        parts = [draft / f"part-{index:0{max(5, len(str(count)))}}{suffix}" for index in range(count)]
-        try:
-            yield parts
-            with self.explaining("write"):
-                if self._has_folders:
-                    self._replace_by_renaming(draft, parts)
-                else:
-                    self._replace_by_copying(parts)
-        finally:
-            with contextlib.suppress(StorageError):
-                draft.remove()
 
     def write_bytes(self, data: bytes) -> None:
         if "s3" in self.fs.protocol:
@@ -199,24 +172,43 @@ class Location:
                 self.fs.rm(self.path, recursive=True)
                 return
             self._remove_paths(self.fs.find(self.path))
-            for folder, _, _ in self.fs.walk(self.path, topdown=False) if self._has_folders else ():
-                with contextlib.suppress(OSError):
-                    self.fs.rmdir(folder)
+            if "s3" not in self.fs.protocol:  # Disks, and Azure's Data Lake, keep empty folders.
+                for folder, _, _ in self.fs.walk(self.path, topdown=False):
+                    with contextlib.suppress(Exception):
+                        (self.fs.rmdir if self._has_folders else self.fs.rm_file)(folder)
 
     def remove_files(self, names: Iterable[str]) -> None:
         """Delete those of these files in this folder that are there."""
         with self.explaining("delete"):
             self._remove_paths([(self / name).path for name in names])
 
+    def remove_if_empty(self) -> None:
+        if self.is_local:
+            with contextlib.suppress(OSError):
+                os.rmdir(self.path)
+
     def _remove_paths(self, paths: list[str]) -> None:
         # An object store's `rm` deletes many in one request, but would take a name such as `run[1]` for a pattern.
         if paths and not self._has_folders and not any(map(glob.has_magic, paths)):
             with contextlib.suppress(FileNotFoundError):
                 self.fs.rm(paths)
+            # S3 answers such a request with success even if it denies each file, and s3fs reads no further.
+            files = [Location(self.fs, path) for path in paths]
+            present = {folder: folder.listing() for folder in {file.parent for file in files}}
+            if left := [file for file in files if file.name in present[file.parent]]:
+                raise StorageError(f"Cannot delete {left[0]}: the store refused. Check the permission to delete.")
             return
         for path in paths:
             with contextlib.suppress(FileNotFoundError):
                 self.fs.rm_file(path)
+
+    def _copy(self, target: Location) -> None:
+        if _S3_AND_GCS.intersection(self.fs.protocol):
+            self.fs.cp_file(self.path, target.path)
+            return
+        # Elsewhere the store's own copy may still be under way when the call returns, as Azure's is.
+        with self.open() as source, target.writing() as sink:
+            shutil.copyfileobj(source, sink)
 
     def _draft(self) -> Location:
         return self.parent / f".{self.name}.{unique_name()}.partial"
@@ -226,46 +218,6 @@ class Location:
             os.replace(self.path, target.path)  # fsspec would fall back on copying
         else:
             self.fs.mv(self.path, target.path, recursive=True)
-
-    def _replace_by_renaming(self, draft: Location, parts: list[Location]) -> None:
-        self.fs.makedirs(draft.path, exist_ok=True)
-        # A killed task leaves its own draft among the parts.
-        draft.remove_files(draft.listing().keys() - {part.name for part in parts})
-        old = self._draft()
-        with contextlib.suppress(FileNotFoundError):
-            self._rename(old)
-        draft._rename(self)
-        old.remove()
-
-    def _replace_by_copying(self, parts: list[Location]) -> None:
-        """An object store cannot rename a folder, so a marker goes last, as Spark's and Hadoop's readers expect."""
-        self.remove_files([_COMPLETE])
-        self.remove()
-        try:
-            with ThreadPoolExecutor(16) as pool:
-                list(pool.map(lambda part: self.fs.cp_file(part.path, (self / part.name).path), parts))
-            (self / _COMPLETE).write_bytes(b"")
-        except BaseException:
-            with contextlib.suppress(StorageError):
-                self.remove()
-            raise
-
-
-def version_of(details: Mapping[str, Any]) -> str | None:
-    """What changes whenever a remote file's bytes do, from fsspec's details of it. None if the store has none."""
-    # A weak ETag does not promise the same bytes.
-    versions = [str(details[key]) for key in _VERSION_KEYS if details.get(key) and str(details[key])[:2] != "W/"]
-    return "/".join([str(details.get("size") or 0), *versions]) if versions else None
-
-
-def local_version(status: os.stat_result) -> str:
-    """`version_of` for a local file. Its change time moves even when a program puts the modification time back."""
-    return f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}/{status.st_ino}"
-
-
-def is_failing_storage(error: BaseException) -> bool:
-    """Arrow reports bad bytes as a bare `OSError`. A disk or a server gives an error number or a narrower class."""
-    return isinstance(error, OSError) and bool(error.errno or type(error) is not OSError)
 
 
 def unique_name() -> str:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedline._execution import Handle, TaskRunner
-from feedline._storage import Location
+from feedline._storage import Location, committed_files, writing_parts
 from feedline.errors import SourceNotFoundError
 from feedline.sources import natural_key
 
@@ -31,7 +31,7 @@ def write_parquet(
     if not folder:
         engine.gather([engine.submit(partial(_write, schema, target), *tables)])
         return
-    with target.writing_parts(len(tables), ".parquet") as files:
+    with writing_parts(target, len(tables), ".parquet") as files:
         engine.gather([engine.submit(partial(_write, schema, file), t) for file, t in zip(files, tables, strict=True)])
 
 
@@ -39,8 +39,9 @@ def read_parquet(engine: TaskRunner, url: str, storage_options: Mapping[str, Any
     source = Location.of(url, storage_options)
     if not source.exists():
         raise SourceNotFoundError(f"There is no file or folder {source}.")
-    names = sorted((name for name in source.listing() if name.endswith(".parquet")), key=natural_key)
-    files = [source / name for name in names] if source.fs.isdir(source.path) else [source]
+    parts = committed_files(source) if source.is_folder() else {".parquet": source}
+    parts = parts or {name: source / name for name in source.listing()}
+    files = [parts[name] for name in sorted(parts, key=natural_key) if name.endswith(".parquet")]
     if not files:
         raise SourceNotFoundError(f"There is no Parquet file in {source}.")
     return [engine.submit(partial(_read, file)) for file in files]

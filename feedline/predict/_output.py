@@ -18,7 +18,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from feedline._execution import Handle, TaskRunner
-from feedline._storage import Location
+from feedline._storage import Location, writing_parts
 from feedline._support import progress
 from feedline._support.extras import require
 from feedline._support.messages import unknown
@@ -41,7 +41,7 @@ class Output:
     def at(cls, url: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Output:
         location = Location.of(url, storage_options)
         name = location.name.lower()
-        if os.fspath(url).endswith("/") or "." not in name or location.fs.isdir(location.path):
+        if os.fspath(url).endswith("/") or "." not in name or location.is_folder():
             return cls(location, None)
         compression = fsspec.utils.infer_compression(name)
         suffix = os.path.splitext(os.path.splitext(name)[0] if compression else name)[1]
@@ -67,7 +67,7 @@ class Output:
 
     def write(self, engine: TaskRunner, tables: Sequence[Handle], rows: Sequence[int]) -> None:
         if self.suffix is None:
-            with self.location.writing_parts(len(tables), ".parquet") as files:
+            with writing_parts(self.location, len(tables), ".parquet") as files:
                 tasks = [
                     engine.submit(partial(_write_part, file), each) for file, each in zip(files, tables, strict=True)
                 ]

@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline._storage import Location, StoredFormat
+from feedline._storage import Location, StoredFormat, translate_damage
 from feedline._support.hashing import json_digest
 from feedline._support.messages import listed
 from feedline._table import BadValues, RowRange, Spelling, null_where
 from feedline.engine import DataFrameEngine, on_threads, open_source
-from feedline.errors import CacheError, DataError, FeedlineWarning, SourceNotFoundError
+from feedline.errors import DataError, FeedlineWarning, SourceNotFoundError
 from feedline.preprocessing._census import Census
 from feedline.preprocessing._encoding import Encoder, tensor_column
 from feedline.preprocessing._parser import Parser
@@ -74,7 +74,7 @@ class Preprocessor:
 
     def save(self, url: str | os.PathLike[str] | Location, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write one JSON file: `url` itself, or `preprocessor.json` if `url` is a folder."""
-        _file_at(url, storage_options or self._storage_options).write_json(self.to_json())
+        _file_at(url, storage_options or self._storage_options).write_bytes(self.to_bytes())
 
     @classmethod
     def load(
@@ -82,11 +82,19 @@ class Preprocessor:
     ) -> Preprocessor:
         file = _file_at(url, storage_options)
         try:
-            return cls.from_json(_FORMAT.read(file), storage_options)
+            return cls.from_bytes(file.read_bytes(), file, storage_options)
         except FileNotFoundError:
             raise SourceNotFoundError(f"There is no preprocessor at {file}.") from None
-        except (KeyError, TypeError) as error:
-            raise CacheError(f"{file} is damaged: it lacks {error}.") from None
+
+    def to_bytes(self) -> bytes:
+        """What `save` writes."""
+        return _FORMAT.encode(self.to_json())
+
+    @classmethod
+    def from_bytes(cls, data: bytes, file: Location, storage_options: Mapping[str, Any] | None = None) -> Preprocessor:
+        """The inverse of `to_bytes`. An error names `file`."""
+        with translate_damage(file):
+            return cls.from_json(_FORMAT.parse(data, file), storage_options)
 
     def to_json(self) -> dict[str, Any]:
         return _FORMAT.stamp(
@@ -175,7 +183,7 @@ class Preprocessor:
 
 def _file_at(url: str | os.PathLike[str] | Location, storage_options: Mapping[str, Any] | None) -> Location:
     location = Location.of(url, storage_options)
-    is_folder = not location.name.endswith(".json") and location.fs.isdir(location.path)
+    is_folder = not location.name.endswith(".json") and location.is_folder()
     return location / "preprocessor.json" if is_folder else location
 
 

@@ -1,14 +1,16 @@
 """A run's folder and its checkpoints. They open without any training framework."""
 
-from feedline.runs._checkpoints import Checkpoint as Checkpoint, CheckpointStore as CheckpointStore
+from feedline.runs._checkpoints import Checkpoint as Checkpoint
 from feedline.runs._folder import (
     PREPROCESSOR as PREPROCESSOR,
     RECORD as RECORD,
     REPORT as REPORT,
     WEIGHTS as WEIGHTS,
-    RunWriter as RunWriter,
+    StoredRun as StoredRun,
     read_record as read_record,
 )
 from feedline.runs._state import decode_state as decode_state, encode_state as encode_state
+from feedline.runs._store import CheckpointStore as CheckpointStore
+from feedline.runs._writer import RunWriter as RunWriter
 
 __all__: list[str] = []

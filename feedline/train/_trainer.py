@@ -12,14 +12,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from feedline import models
-from feedline._storage import Location, unique_name
+from feedline._storage import Location
 from feedline._support.extras import installed, missing_extra
 from feedline._support.messages import listed, unknown
 from feedline._support.progress import stage
 from feedline._workers import Executor, Scaling, TrainingInterrupted, WorkersLostError
 from feedline.errors import ConfigError, DataError, FeedlineWarning, TrainingError
 from feedline.loader import Dataset
-from feedline.runs import RECORD, Checkpoint, RunWriter
+from feedline.runs import WEIGHTS, Checkpoint, RunWriter
 from feedline.train._callback import TrainingCallback, checked_callbacks, notifying, worker_hooks
 from feedline.train._job import Job, Outcome
 from feedline.train._monitor import Monitor
@@ -78,7 +78,16 @@ class ModelTrainer:
         """
         began = time.perf_counter()
         job = self._plan(training_set, validation_set, test_set, saving=save_path is not None)
-        writer, checkpoint = self._open_run(job, save_path, resume)
+        with self._run_writer(save_path, resume) as writer:
+            checkpoint = (
+                writer.begin(job.identity(), keep_checkpoints=job.settings.keep_checkpoints) if writer else None
+            )
+            return self._train(job, writer, checkpoint, began)
+
+    def _train(
+        self, job: Job, writer: RunWriter | None, checkpoint: Checkpoint | None, began: float
+    ) -> list[dict[str, Any]]:
+        training_set = job.training_set
         self.resumed_from_step = checkpoint.info["step"] if checkpoint else 0
         self._finished = self._model = self.test_metrics = None
         self._executor = executor = Executor(
@@ -96,7 +105,7 @@ class ModelTrainer:
                 warnings.warn(f"{message}worker, so the model depends on their number.", FeedlineWarning, stacklevel=2)
             if writer:
                 facts = {"workers": workers, "restarts": executor.restarts, "seconds": time.perf_counter() - began}
-                writer.finish(training_set.preprocessor, outcome.weights, self._record(job, outcome) | facts)
+                writer.finish(training_set.preprocessor, {WEIGHTS: outcome.weights}, self._record(job, outcome) | facts)
         return outcome.history
 
     def get_model(self) -> Any:
@@ -144,33 +153,14 @@ class ModelTrainer:
         sets = training_set, validation_set or None, test_set or None
         return Job(self._recipe, settings, *sets, checkpointing, hooks=tuple(worker_hooks(self._callbacks)))
 
-    def _open_run(
-        self, job: Job, save_path: str | os.PathLike[str] | Location | None, resume: bool
-    ) -> tuple[RunWriter | None, Checkpoint | None]:
+    def _run_writer(self, save_path: Any, resume: bool) -> contextlib.AbstractContextManager[RunWriter | None]:
         if save_path is None:
             if resume:
                 raise ConfigError("resume=True needs the save_path of the run to resume.")
-            return None, None
-        folder = Location.of(save_path, self._storage_options)
-        folder_is_new = not folder.exists()
-        probe = folder / f".probe-{unique_name()}"  # Fail now, not after the first epoch.
-        probe.write_bytes(b"probe")
-        (folder if folder_is_new and folder.is_local else probe).remove()
-        writer = RunWriter(folder, keep_checkpoints=job.settings.keep_checkpoints, resuming=resume)
-        writer.refuse_strangers_files()
-        if not resume:
-            if writer.checkpoints.numbers() and not (folder / RECORD).exists():
-                message = f"Replacing the unfinished run in {folder}. To go on with it, use resume=True (or --resume)."
-                warnings.warn(message, FeedlineWarning, stacklevel=3)
-            return writer, None
-        checkpoint = writer.checkpoints.latest()
-        for name, value in job.identity().items() if checkpoint else ():
-            if checkpoint and checkpoint.info.get(name) != value:
-                raise ConfigError(
-                    f"Cannot resume {folder} with different {name}: its checkpoint has {checkpoint.info.get(name)}, "
-                    f"and this run has {value}. Use what it was trained with, or start afresh without resume."
-                )
-        return writer, checkpoint
+            return contextlib.nullcontext()
+        if isinstance(save_path, RunWriter):  # The command line holds the folder from before it reads the data.
+            return save_path
+        return RunWriter(Location.of(save_path, self._storage_options), resuming=resume)
 
     def _supervise(
         self, executor: Executor, job: Job, writer: RunWriter | None, checkpoint: Checkpoint | None

@@ -8,7 +8,8 @@ from datetime import timedelta
 import pytest
 from typer.testing import CliRunner
 
-from feedline.cache import Cache, _leases
+from feedline._storage import _leases
+from feedline.cache import Cache
 from feedline.cli._app import app
 from feedline.errors import ConfigError
 from tests.cache import jobs

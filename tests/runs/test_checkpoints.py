@@ -9,7 +9,7 @@ import torch
 
 from feedline._storage import Location
 from feedline.errors import CacheError, ConfigError, FeedlineWarning
-from feedline.runs._checkpoints import Checkpoint, CheckpointStore
+from feedline.runs import Checkpoint, CheckpointStore
 from feedline.runs._state import decode_state, encode_state
 
 

@@ -16,8 +16,7 @@ import pytest
 from fsspec.implementations.arrow import ArrowFSWrapper
 
 import feedline
-from feedline._storage import Location
-from feedline._storage._location import redact
+from feedline._storage import Location, redact, writing_parts
 from feedline.cache import Cache
 from feedline.errors import ConfigError, StorageError
 from tests.cache.tables import CONFIG, FORMATS, frame, prepare
@@ -88,7 +87,7 @@ def proxy(s3):
 
 
 def write_parts(target, contents):
-    with target.writing_parts(len(contents), ".bin") as parts:
+    with writing_parts(target, len(contents), ".bin") as parts:
         for part, content in zip(parts, contents, strict=True):
             part.write_bytes(content)
 

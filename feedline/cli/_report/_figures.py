@@ -55,7 +55,7 @@ class Figures(_Stored, frozen=True):
     """By stage, in order."""
 
     def write(self, run: Location, weights_checksum: str) -> None:
-        (run / _FILE).write_json(_FORMAT.stamp({"weights": weights_checksum, **self.model_dump(exclude_defaults=True)}))
+        _FORMAT.write(run / _FILE, {"weights": weights_checksum, **self.model_dump(exclude_defaults=True)})
 
     @classmethod
     def read(cls, run: Location, weights_checksum: str) -> Self | None:

@@ -8,7 +8,7 @@ from feedline._storage import Location
 from feedline.cli._report._figures import Figures
 from feedline.cli._report._survey import from_statistics
 from feedline.preprocessing import Preprocessor
-from feedline.runs import PREPROCESSOR, read_record
+from feedline.runs import StoredRun
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,8 @@ class Run:
 
     @classmethod
     def read(cls, folder: Location) -> Self:
-        record = read_record(folder)
-        preprocessor = Preprocessor.load(folder / PREPROCESSOR)
+        stored = StoredRun.read(folder, model_files=False)
+        record, preprocessor = stored.record, stored.preprocessor
         figures = Figures.read(folder, record["checksum"]) or Figures(columns=from_statistics(preprocessor))
         return cls(record, preprocessor, figures)
 
