@@ -1,5 +1,6 @@
 """Runs tasks on threads, Dask or Ray: submit, map, reduce and shuffle."""
 
+from feedline._execution._ray_internals import session_folder
 from feedline._execution._ray_tasks import RayTasks
 from feedline._execution._schedulers import Cluster, OnRay, Scheduler, Threads, delayed, fetch, users_client
 from feedline._execution._shared import PerWorker, Shared
@@ -21,5 +22,6 @@ __all__ = [
     "fetch",
     "identity",
     "local_cpus",
+    "session_folder",
     "users_client",
 ]

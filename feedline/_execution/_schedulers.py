@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from feedline._execution import ray_cluster
+from feedline._execution._ray_internals import dask_on_ray
 from feedline._execution._ray_tasks import RayTasks
 from feedline._execution._tasks import Handle, OnDone, identity, local_cpus
 from feedline._support.extras import require
@@ -161,15 +162,10 @@ class OnRay:
     @contextlib.contextmanager
     def as_default(self) -> Iterator[None]:
         self._tasks.connect()
-        dask, dask_on_ray = require("dask", "dask"), _import_dask_on_ray()
-        before = dask.persist, dask.base.DaskMethodsMixin.persist
-        dask_on_ray.patch_dask(dask_on_ray.ray_dask_persist, dask_on_ray.ray_dask_persist_mixin)
-        try:
-            # The default shuffle goes through one machine's disk.
-            with dask.config.set({"scheduler": dask_on_ray.ray_dask_get, "dataframe.shuffle.method": "tasks"}):
-                yield
-        finally:
-            dask_on_ray.patch_dask(*before)
+        # The default shuffle goes through one machine's disk.
+        settings = {"dataframe.shuffle.method": "tasks"}
+        with dask_on_ray() as scheduler, require("dask", "dask").config.set(settings, scheduler=scheduler):
+            yield
 
     def objects(self, handles: Sequence[Handle]) -> list[Any]:
         """Start the tasks, and give Ray's references to their results."""
@@ -205,12 +201,3 @@ def fetch(value: Any) -> Any:
     if not ray.is_initialized():  # Asked for a value, Ray would start a new cluster, open to the network.
         raise ClusterError("This frame's rows were in a Ray that has been shut down. Compute it before `shutdown`.")
     return ray.get(value)
-
-
-def _import_dask_on_ray() -> Any:
-    """Importing it patches `dask.persist` for good, which is no concern of the user's other Dask code."""
-    first = "ray.util.dask" not in sys.modules
-    module = require("ray.util.dask", "ray")
-    if first:
-        module.patch_dask(module.dask_persist, module.dask_persist_mixin)
-    return module

@@ -8,12 +8,12 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from feedline._execution import _ray_internals
 from feedline._storage import Location, unique_name
 from feedline._support.extras import require
 from feedline.errors import ClusterError, FeedlineError, StorageError
@@ -21,6 +21,7 @@ from feedline.errors import ClusterError, FeedlineError, StorageError
 logger = logging.getLogger("feedline")
 
 _ANSWER_SECONDS = 5
+_CLIENT = "ray://"
 _LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _HTTP2_SETTINGS_FRAME = b"\x04"
@@ -49,6 +50,7 @@ class _Connection:
     """A `ray.init` of our own, and the sessions that rely on it."""
 
     identity: tuple[str, str]
+    address: str | None
     embedded: bool
     undo: contextlib.ExitStack
     sessions: int = 0
@@ -83,12 +85,21 @@ class RaySession:
 
 
 def connect(address: str | None = None) -> RaySession:
-    """Use an initialised Ray; else join `address`, RAY_ADDRESS or a cluster on this machine; else start one."""
+    """Use an initialised Ray; else join `address`, RAY_ADDRESS or a cluster on this machine; else start one.
+
+    A process has one connection, so an `address` that names another cluster than the connected one is an error.
+    """
     global _connection
     with _lock:
         connection = _our_connection()
         if not is_connected():
             connection = _connection = _open(address or os.environ.get("RAY_ADDRESS") or None)
+        elif address and not _is_connected_to(address, connection):
+            current = "an embedded cluster" if connection and connection.embedded else "another cluster"
+            raise ClusterError(
+                f"Cannot use the Ray at {address}: this process is connected to {current}, and Ray allows only one. "
+                "Shut down the backends and trainers that use it (or call ray.shutdown()), or leave the address out."
+            )
         if connection:
             connection.sessions += 1
         return RaySession(connection)
@@ -97,6 +108,11 @@ def connect(address: str | None = None) -> RaySession:
 def is_connected() -> bool:
     """Whether this process is connected to Ray, by anyone. Imports nothing."""
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def is_client() -> bool:
+    """Whether the connection goes through Ray Client, as a ray:// address does, rather than from a node."""
+    return is_connected() and _ray_internals.is_client()
 
 
 def live_nodes() -> list[dict[str, Any]]:
@@ -108,6 +124,12 @@ def cluster_resources() -> ClusterResources:
     """What the connected cluster has in all, in use or not."""
     nodes = [node["Resources"] for node in live_nodes()]
     return ClusterResources(sum(n.get("CPU", 0) for n in nodes), sum(n.get("GPU", 0) for n in nodes), len(nodes))
+
+
+def submit_on(node: Mapping[str, Any], fn: Callable[..., Any], *args: Any, soft: bool = False) -> Any:
+    """A task on one of `live_nodes` that needs no free CPU. If `soft`, it runs elsewhere when that node has died."""
+    place = require("ray.util.scheduling_strategies", "ray").NodeAffinitySchedulingStrategy(node["NodeID"], soft=soft)
+    return require("ray", "ray").remote(num_cpus=0, scheduling_strategy=place)(fn).remote(*args)
 
 
 def unwrap(error: BaseException) -> BaseException:
@@ -139,11 +161,9 @@ def check_shared(location: Location, *, writable: bool = True) -> None:
     if len(nodes) == 1 and "memory" not in location.fs.protocol:
         return
     ray = require("ray", "ray")
-    on_node = require("ray.util.scheduling_strategies", "ray").NodeAffinitySchedulingStrategy
-    sees = ray.remote(num_cpus=0)(_exists)
     with _marker(location) if writable else contextlib.nullcontext(location) as probe, unwrapping():
         # Soft, so that a node which dies at this moment does not fail the job.
-        asked = [sees.options(scheduling_strategy=on_node(node["NodeID"], soft=True)).remote(probe) for node in nodes]
+        asked = [submit_on(node, _exists, probe, soft=True) for node in nodes]
         blind = [node["NodeManagerAddress"] for node, seen in zip(nodes, ray.get(asked), strict=True) if not seen]
     if blind:
         raise StorageError(
@@ -179,7 +199,27 @@ def _our_connection() -> _Connection | None:
     return _connection
 
 
+def _is_connected_to(address: str, ours: _Connection | None) -> bool:
+    if address == "auto" or (ours and address == ours.address):
+        return True
+    if address == "local":
+        return ours is None or ours.embedded
+    if address.startswith(_CLIENT) or is_client():
+        return ours is None and address.startswith(_CLIENT) and is_client()  # A client does not say where it went.
+    (host, port), (head, head_port) = map(
+        _host_and_port, (address, sys.modules["ray"].get_runtime_context().gcs_address)
+    )
+    with contextlib.suppress(OSError):
+        named = {found[4][0] for found in socket.getaddrinfo(host, port)}
+        # Ray gives a head on this machine the machine's outward address.
+        here = host in _LOOPBACK_HOSTS and head == sys.modules["ray"].util.get_node_ip_address()
+        return port == head_port and (head in named or here)
+    return False
+
+
 def _identity() -> tuple[str, str]:
+    if is_client():
+        return _CLIENT, ""
     context = sys.modules["ray"].get_runtime_context()
     return context.get_node_id(), context.get_job_id()
 
@@ -190,7 +230,7 @@ def _open(address: str | None) -> _Connection:
             embedded = _initialise(address, undo)
         if embedded:  # Ray Data reads this on the driver, and otherwise asks a local Prometheus for figures to report.
             undo.enter_context(_variable_set("RAY_USAGE_STATS_ENABLED", "0"))
-        return _Connection(_identity(), embedded, undo.pop_all())
+        return _Connection(_identity(), address, embedded, undo.pop_all())
 
 
 def _initialise(address: str | None, undo: contextlib.ExitStack) -> bool:
@@ -199,9 +239,7 @@ def _initialise(address: str | None, undo: contextlib.ExitStack) -> bool:
     undo.callback(_restore_sigterm, signal.getsignal(signal.SIGTERM))
     target = _choose_cluster(address)
     if target is None or _host_and_port(target)[0] in _LOOPBACK_HOSTS:
-        # Otherwise Ray swaps a loopback address for the machine's outward one. It reads the matching
-        # environment variable when it is imported, which the user may have done already.
-        undo.enter_context(replaced(require("ray._private.ray_constants", "ray"), "ENABLE_RAY_CLUSTER", False))
+        undo.enter_context(_ray_internals.keeping_loopback())
     if target is None:
         _start_embedded()
         undo.enter_context(_agents_ending_with_us())
@@ -215,7 +253,7 @@ def _choose_cluster(address: str | None) -> str | None:
     if address == "local":
         return None
     if address in (None, "auto"):
-        running = require("ray._private.utils", "ray").read_ray_address()
+        running = _ray_internals.last_local_address()
         if running and _answers(running):
             return running
         if address is None:
@@ -249,6 +287,23 @@ def _answers(address: str) -> bool:
         return False
 
 
+@contextlib.contextmanager
+def _agents_ending_with_us() -> Iterator[None]:
+    """If this process is killed, the kernel ends Ray's servers, but the raylet's two agents spend a minute trying to
+    report that. A small process that reads a pipe from us sees our death as the end of its input, and ends them."""
+    psutil, births = require("psutil", "ray"), []
+    for child in psutil.Process(_ray_internals.raylet_pid()).children():
+        with contextlib.suppress(psutil.Error):
+            births.append(f"{child.pid}@{child.create_time()}")
+    command = [sys.executable, "-c", _END_ORPHANS, *births]
+    silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **silent) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
+
+
 def _join(address: str) -> None:
     ray = sys.modules["ray"]
     try:
@@ -266,10 +321,7 @@ def _start_embedded() -> None:
         # Workers import whatever the driver can.
         PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path)),
     )
-    node = require("ray._private.node", "ray").Node
-    # The API server asks cloud metadata addresses where it runs, even with the dashboard and usage statistics off.
-    # The monitor is the autoscaler, which has nothing to do on one machine.
-    with replaced(node, "start_api_server", _do_nothing), replaced(node, "start_monitor", _do_nothing), _apart():
+    with _ray_internals.starting_embedded():
         try:
             sys.modules["ray"].init(
                 address="local", include_dashboard=False, logging_level=logging.ERROR, _node_ip_address="127.0.0.1"
@@ -277,46 +329,6 @@ def _start_embedded() -> None:
         except Exception as error:  # a start that times out is a bare Exception
             raise ClusterError(f"Cannot start Ray on this machine: {error}") from error
     logger.info("Started an embedded Ray cluster")
-
-
-def _apart() -> contextlib.AbstractContextManager[None]:
-    """Keep Ray's servers out of our process group, so that they outlive a SIGTERM to it while we checkpoint."""
-    if not require("ray._private.utils", "ray").detect_fate_sharing_support():
-        return contextlib.nullcontext()  # Only the group would end them if we were killed.
-    services = require("ray._private.services", "ray")
-    return replaced(services, "ConsolePopen", partial(services.ConsolePopen, process_group=0))
-
-
-@contextlib.contextmanager
-def _agents_ending_with_us() -> Iterator[None]:
-    """If this process is killed, the kernel ends Ray's servers, but the raylet's two agents spend a minute trying to
-    report that. A small process that reads a pipe from us sees our death as the end of its input, and ends them."""
-    psutil, births = require("psutil", "ray"), []
-    raylet = sys.modules["ray"]._private.worker._global_node.all_processes["raylet"][0].process
-    for child in psutil.Process(raylet.pid).children():
-        with contextlib.suppress(psutil.Error):
-            births.append(f"{child.pid}@{child.create_time()}")
-    command = [sys.executable, "-c", _END_ORPHANS, *births]
-    silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **silent) as watcher:
-        try:
-            yield
-        finally:
-            watcher.kill()
-
-
-def _do_nothing(*_: object, **__: object) -> None:
-    pass
-
-
-@contextlib.contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """The group of workers that trains: its placement, its collectives and its failures."""
 
-from feedline._workers._actor import Returned, Worker, host
+from feedline._workers._actor import Returned, Worker, host, show_gpus
 from feedline._workers._backend import Backend, BackendConfig
 from feedline._workers._collectives import Collectives, join_collectives
 from feedline._workers._context import current
@@ -10,7 +10,7 @@ from feedline._workers._failures import Raised, TrainingInterrupted, WorkerError
 from feedline._workers._group import Listener, WorkerGroup
 from feedline._workers._horovod import HorovodConfig
 from feedline._workers._horovod_build import install_horovod
-from feedline._workers._placement import check_feasible
+from feedline._workers._placement import check_feasible, check_not_client
 from feedline._workers._ray_group import RayGroup, explaining_pickling
 from feedline._workers._scaling import Scaling
 
@@ -33,10 +33,12 @@ __all__ = [
     "WorkerGroup",
     "WorkersLostError",
     "check_feasible",
+    "check_not_client",
     "current",
     "explaining_pickling",
     "host",
     "install_horovod",
     "join_collectives",
     "rejoin_if_left",
+    "show_gpus",
 ]

@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,11 +101,17 @@ def take_place(context: _context.WorkerContext, *, threads: int, gpu_ids: list[s
         LOCAL_RANK=str(context.local_rank),
         LOCAL_WORLD_SIZE=str(context.local_size),
         OMP_NUM_THREADS=str(threads),
-        # NCCL's fast paths need each worker to see the GPUs of its neighbours.
-        CUDA_VISIBLE_DEVICES=",".join(gpu_ids),
     )
+    show_gpus(gpu_ids)  # NCCL's fast paths need each worker to see the GPUs of its neighbours.
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(threads)
+
+
+def show_gpus(gpu_ids: Sequence[object]) -> None:
+    """Let this process see these GPUs and no others. It has no effect on a library that has already looked."""
+    # ROCm reads both, and prefers its own, which Ray sets on AMD's GPUs.
+    for name in {"CUDA_VISIBLE_DEVICES", *({"HIP_VISIBLE_DEVICES"} & os.environ.keys())}:
+        os.environ[name] = ",".join(map(str, gpu_ids))
 
 
 def network_interface() -> str | None:

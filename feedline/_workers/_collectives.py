@@ -58,7 +58,7 @@ def join_collectives() -> Collectives:
 
 
 @contextlib.contextmanager
-def losing_touch(errors: type[Exception] | tuple[type[Exception], ...]) -> Iterator[None]:
+def translate_lost_peers(errors: type[Exception] | tuple[type[Exception], ...]) -> Iterator[None]:
     """A failed exchange is no fault of the user's code, so the driver may restart from it."""
     try:
         yield

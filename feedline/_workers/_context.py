@@ -6,10 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from feedline._workers._collectives import Collectives
+from typing import Any
 
 
 @dataclass(eq=False)
@@ -21,8 +18,8 @@ class WorkerContext:
     gpu: int | None = None
     """The index of this worker's CUDA device."""
     on_ray: bool = False
-    join: Callable[[], Collectives] | None = None
-    """Opens the strategy's collectives. Its `Backend` sets this."""
+    join: Callable[[], Any] | None = None
+    """Opens the strategy's `Collectives`. Its `Backend` sets this."""
     deliver: Callable[[Any, bool], None] | None = None
     interrupted: bool = False
     """Whether the driver has asked the running function to wind up."""

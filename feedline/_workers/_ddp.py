@@ -6,18 +6,20 @@ import itertools
 import os
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from feedline._execution import session_folder
 from feedline._storage import unique_name
 from feedline._support.extras import require
 from feedline._support.messages import unknown
 from feedline._workers import _actor
 from feedline._workers._backend import Backend, BackendConfig
-from feedline._workers._collectives import Collectives, losing_touch
+from feedline._workers._collectives import Collectives, translate_lost_peers
 from feedline._workers._context import current
+from feedline._workers._gpus import any_gpu_is_shared, claim_gpu
 from feedline._workers._group import WorkerGroup
 from feedline.errors import ConfigError
 
@@ -51,12 +53,13 @@ class TorchConfig(BackendConfig):
 
 class TorchBackend(Backend):
     def on_start(self, worker_group: WorkerGroup, backend_config: TorchConfig) -> None:
+        hosts = worker_group.execute(_actor.host)
         # torch's TCP rendezvous looks its peers up in the DNS, which one machine has no need for.
-        if len({host.node_id for host in worker_group.execute(_actor.host)}) == 1:
+        if len({host.node_id for host in hosts}) == 1:
             meeting_point: str | tuple[str, int] = worker_group.execute_single(0, _rendezvous_file)
         else:
             meeting_point = worker_group.execute_single(0, _serve_rendezvous, backend_config)
-        worker_group.execute(_join, meeting_point, backend_config)
+        worker_group.execute(_join, meeting_point, backend_config, backend_config.backend or default_library(hosts))
 
     def on_shutdown(self, worker_group: WorkerGroup, backend_config: TorchConfig) -> None:
         worker_group.execute(_leave)
@@ -67,24 +70,28 @@ class TorchCollectives(Collectives):
         self._distributed = require("torch.distributed", "torch")
 
     def sum(self, tensor: Tensor) -> None:
-        with losing_touch(RuntimeError):
+        with translate_lost_peers(RuntimeError):
             self._distributed.all_reduce(tensor)
 
     def broadcast(self, tensor: Tensor) -> None:
-        with losing_touch(RuntimeError):
+        with translate_lost_peers(RuntimeError):
             self._distributed.broadcast(tensor, src=0)
 
     def gather_bytes(self, data: bytes) -> list[bytes]:
         gathered = [b""] * current().world_size
-        with losing_touch(RuntimeError):
+        with translate_lost_peers(RuntimeError):
             self._distributed.all_gather_object(gathered, data)
         return gathered
 
 
+def default_library(hosts: Sequence[_actor.Host]) -> str:
+    """NCCL refuses two ranks on one GPU."""
+    return "nccl" if all(host.gpu_ids for host in hosts) and not any_gpu_is_shared(hosts) else "gloo"
+
+
 def _rendezvous_file() -> str:
     # Beside Ray's logs, since killed workers cannot remove it.
-    session = require("ray._private.worker", "ray").global_worker.node.get_session_dir_path()
-    return os.path.join(session, f"rendezvous-{unique_name()}")
+    return os.path.join(session_folder(), f"rendezvous-{unique_name()}")
 
 
 def _serve_rendezvous(config: TorchConfig) -> tuple[str, int]:
@@ -105,20 +112,18 @@ def _serve_rendezvous(config: TorchConfig) -> tuple[str, int]:
     return address, port
 
 
-def _join(meeting_point: str | tuple[str, int], config: TorchConfig) -> None:
+def _join(meeting_point: str | tuple[str, int], config: TorchConfig, backend: str) -> None:
     torch, context = require("torch", "torch"), current()
     if interface := _actor.network_interface():
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
-    if context.gpu is not None:
-        torch.cuda.set_device(context.gpu)
+    claim_gpu()
     timeout = timedelta(seconds=config.timeout_s)
     if isinstance(meeting_point, str):
         store = torch.distributed.FileStore(meeting_point, context.world_size)
     else:
         os.environ.update(MASTER_ADDR=meeting_point[0], MASTER_PORT=str(meeting_point[1]))
         store = torch.distributed.TCPStore(*meeting_point, timeout=timeout)
-    backend = config.backend or ("gloo" if context.gpu is None else "nccl")
     meetings = itertools.count()
 
     def meet() -> None:

@@ -12,6 +12,7 @@ from feedline._workers._actor import Worker
 from feedline._workers._backend import BackendConfig
 from feedline._workers._ddp import TorchConfig
 from feedline._workers._failures import WorkersLostError
+from feedline._workers._gpus import gpu_support
 from feedline._workers._group import Listener, LocalGroup, WorkerGroup
 from feedline._workers._horovod import HorovodConfig
 from feedline._workers._ray_group import RayGroup, listen
@@ -38,6 +39,8 @@ def strategy_config(scaling: Scaling) -> BackendConfig:
         if not installed(module):
             raise missing_extra(module, module)
     logger.info("Training with the strategy %s", strategy)
+    if scaling.use_gpu is None and gpu_support().torch and "GPU" not in scaling.worker_resources():
+        logger.warning("Training on CPUs, since the cluster has fewer GPUs than there are workers.")
     # Finding frozen workers is the driver's job: unlike a collective, it can tell waiting from hanging.
     timeout_s = int(max(_COLLECTIVE_SECONDS, 2 * scaling.timeout_s))
     if strategy == "ddp":

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING
 
-from feedline._execution.ray_cluster import replaced
 from feedline._support.extras import require
 from feedline._workers import _actor
 from feedline._workers._backend import Backend, BackendConfig
-from feedline._workers._collectives import Collectives, losing_touch
+from feedline._workers._collectives import Collectives, translate_lost_peers
 from feedline._workers._context import current
+from feedline._workers._gpus import any_gpu_is_shared, claim_gpu
 from feedline._workers._group import WorkerGroup
-from feedline._workers._horovod_address import pin_interface
+from feedline._workers._horovod_internals import pin_interface, start_rendezvous
 from feedline.errors import ClusterError, MissingExtraError
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_ROUND_BYTES = 1 << 30
 
 
 @dataclass
@@ -47,58 +50,57 @@ class HorovodBackend(Backend):
 
     def on_start(self, worker_group: WorkerGroup, backend_config: HorovodConfig) -> None:
         hosts = worker_group.execute(_actor.host)
-        environments = worker_group.execute_single(0, _coordinate, hosts, backend_config.verbose)
-        worker_group.execute(_prepare, environments, sorted(backend_config.nics or ()), backend_config.timeout_s)
+        environments = worker_group.execute_single(0, start_rendezvous, hosts, backend_config.verbose)
+        worker_group.execute(
+            _prepare,
+            environments,
+            sorted(backend_config.nics or ()),
+            backend_config.timeout_s,
+            any_gpu_is_shared(hosts),
+        )
 
     def on_shutdown(self, worker_group: WorkerGroup, backend_config: HorovodConfig) -> None:
         worker_group.execute(_leave)
 
 
 class HorovodCollectives(Collectives):
-    def __init__(self) -> None:
+    def __init__(self, gpus_are_shared: bool) -> None:
         self._hvd = require("horovod.torch", "horovod")
         if not hasattr(self._hvd, "init"):
             raise MissingExtraError("Horovod was built for another torch. Rebuild it with: feedline install-horovod")
         self._errors = self._hvd.HorovodInternalError
-        with losing_touch(ValueError):
+        with translate_lost_peers(ValueError):
             self._hvd.init()
+        # A build for CPUs refuses a GPU's tensors, and NCCL refuses two ranks on one GPU.
+        self._through_host = gpus_are_shared or not (self._hvd.cuda_built() or self._hvd.rocm_built())
 
     def sum(self, tensor: Tensor) -> None:
-        with losing_touch(self._errors):
-            self._hvd.allreduce_(tensor, name="feedline.sum", op=self._hvd.Sum)
+        self._in_place(partial(self._hvd.allreduce_, name="feedline.sum", op=self._hvd.Sum), tensor)
 
     def broadcast(self, tensor: Tensor) -> None:
-        with losing_touch(self._errors):
-            self._hvd.broadcast_(tensor, root_rank=0, name="feedline.broadcast")
+        self._in_place(partial(self._hvd.broadcast_, root_rank=0, name="feedline.broadcast"), tensor)
 
     def gather_bytes(self, data: bytes) -> list[bytes]:
-        with losing_touch(self._errors):
-            return list(self._hvd.allgather_object(data, name="feedline.gather"))
+        """In rounds, since Horovod counts an exchange's bytes in 32 bits."""
+        size, rounds, more = _ROUND_BYTES // current().world_size, [], True
+        while more:
+            start = len(rounds) * size
+            with translate_lost_peers(self._errors):
+                own = data[start : start + size], len(data) > start + size
+                pieces, unfinished = zip(*self._hvd.allgather_object(own, name="feedline.gather"), strict=True)
+            rounds.append(pieces)
+            more = any(unfinished)
+        return [b"".join(pieces) for pieces in zip(*rounds, strict=True)]
+
+    def _in_place(self, exchange: Callable[[Tensor], object], tensor: Tensor) -> None:
+        exchanged = tensor.cpu() if self._through_host else tensor
+        with translate_lost_peers(self._errors):
+            exchange(exchanged)
+        if exchanged is not tensor:
+            tensor.copy_(exchanged)
 
 
-def _coordinate(hosts: list[_actor.Host], verbose: int) -> list[dict[str, str]]:
-    """Start the rendezvous server here on rank 0, where it ends with the group. Returns each worker's environment."""
-    runner = require("horovod.ray.runner", "horovod")
-    coordinator = runner.Coordinator(runner.MiniSettings(verbose=verbose))
-    for rank, host in enumerate(hosts):
-        coordinator.register(host.hostname, host.node_id, rank)
-    places = coordinator.finalize_registration()
-
-    def on_this_node(make_server: Any) -> tuple[Any, int]:
-        server = make_server((hosts[0].address, 0))
-        return server, server.server_port
-
-    # The server has no authentication, and Horovod would open it on every interface.
-    with replaced(require("horovod.runner.http.http_server", "horovod"), "find_port", on_this_node):
-        shared = coordinator.establish_rendezvous()
-    environments = [
-        {"HOROVOD_HOSTNAME": host.node_id, "HOROVOD_RANK": rank, "HOROVOD_SIZE": len(hosts), **places[rank], **shared}
-        for rank, host in enumerate(hosts)
-    ]
-    return [{name: str(value) for name, value in environment.items()} for environment in environments]
-
-
-def _prepare(environments: list[dict[str, str]], nics: list[str], timeout_s: int) -> None:
+def _prepare(environments: list[dict[str, str]], nics: list[str], timeout_s: int, gpus_are_shared: bool) -> None:
     context = current()
     present = require("psutil", "horovod").net_if_addrs()
     interface = next((nic for nic in nics if nic in present), None) if nics else _actor.network_interface()
@@ -110,9 +112,8 @@ def _prepare(environments: list[dict[str, str]], nics: list[str], timeout_s: int
     pin_interface(interface)
     os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
     os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", str(int(timeout_s)))
-    if context.gpu is not None:
-        require("torch", "torch").cuda.set_device(context.gpu)
-    context.join = HorovodCollectives
+    claim_gpu()
+    context.join = partial(HorovodCollectives, gpus_are_shared)
 
 
 def _leave() -> None:

@@ -14,6 +14,15 @@ from feedline.errors import ClusterError
 _PATIENCE_IF_TAKEN, _PATIENCE_IF_FREE = 3.0, 20.0
 
 
+def check_not_client() -> None:
+    """The driver watches its workers through a second thread of each actor, which Ray Client cannot reach."""
+    if ray_cluster.is_client():
+        raise ClusterError(
+            "Training cannot go through Ray Client, which a ray:// address uses. Run this program on a node of the "
+            "cluster, for instance with `ray job submit`, and give the head's own address, such as head-node:6379."
+        )
+
+
 def check_feasible(scaling: Scaling, workers: int) -> None:
     """Refuse a request that the cluster's nodes could not meet even when idle."""
     resources, fewest = scaling.worker_resources(), scaling.min_workers or workers
@@ -29,7 +38,7 @@ def check_feasible(scaling: Scaling, workers: int) -> None:
     )
 
 
-def lent(resources: Mapping[str, float], workers: int) -> tuple[Any, int] | None:
+def inherited_reservation(resources: Mapping[str, float], workers: int) -> tuple[Any, int] | None:
     """What `reserve` would give, if this process runs in just such a placement group, as a Tune trial does."""
     group = require("ray", "ray").util.get_current_placement_group()
     return (group, workers) if group and group.bundle_specs == [resources] * workers else None

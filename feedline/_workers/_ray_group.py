@@ -44,13 +44,14 @@ class RayGroup(WorkerGroup):
         """Start the workers on the connected cluster. A restart asks for what the first start asked for."""
         self.shutdown()
         if self._request is None:
+            _placement.check_not_client()
             workers = self._scaling.worker_count()
             _placement.check_feasible(self._scaling, workers)
             self._request = self._scaling.worker_resources(), workers
         resources, workers = self._request
         try:
-            lent = _placement.lent(resources, workers)
-            self._placement_group, workers = lent or _placement.reserve(self._scaling, resources, workers)
+            inherited = _placement.inherited_reservation(resources, workers)
+            self._placement_group, workers = inherited or _placement.reserve(self._scaling, resources, workers)
             self.actors = [self._spawn(resources, bundle) for bundle in range(workers)]
             self._assign_ranks(self.execute(_actor.host))
             if self._setup:

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from feedline._execution import ray_cluster
 from feedline._support.extras import installed
 from feedline._support.options import Options
+from feedline._workers._gpus import gpu_support
 
 # Half, so that a small machine can still run data tasks beside its workers, or more workers than it has cores.
 # A reservation does not limit what a process uses: the workers on a node divide its cores between them.
@@ -23,7 +24,7 @@ class Scaling(Options):
     num_workers: PositiveInt | None = None
     """By default one for each GPU, or without GPUs one for each node."""
     use_gpu: bool | None = None
-    """By default, whether the cluster has any."""
+    """By default, whether the cluster has enough of them, of a kind that its torch can use."""
     resources_per_worker: dict[str, NonNegativeFloat] | None = None
     min_workers: PositiveInt | None = None
     """The fewest workers to go on with when `num_workers` cannot be had."""
@@ -55,16 +56,22 @@ class Scaling(Options):
             raise ValueError(f"min_workers ({self.min_workers}) is more than num_workers ({self.num_workers}).")
         return self
 
+    def without_gpus(self) -> Self:
+        resources = {name: amount for name, amount in (self.resources_per_worker or {}).items() if name != "GPU"}
+        return self.model_copy(update={"use_gpu": False, "resources_per_worker": resources})
+
     def chosen_strategy(self) -> str:
         if self.strategy != "auto":
             return self.strategy
-        return "horovod" if installed("horovod") else "ddp"
+        # Without NCCL, Horovod would pass every gradient through the host's memory.
+        on_gpus = ray_cluster.is_connected() and "GPU" in self.worker_resources()
+        return "horovod" if installed("horovod") and (not on_gpus or gpu_support().horovod) else "ddp"
 
     def worker_resources(self) -> dict[str, float]:
         """What each worker reserves. Asks the connected cluster where `use_gpu` is open."""
         wanted = {"CPU": _DEFAULT_CPUS, **(self.resources_per_worker or {})}
         if "GPU" not in wanted:
-            wanted["GPU"] = float(ray_cluster.cluster_resources().gpus > 0 if self.use_gpu is None else self.use_gpu)
+            wanted["GPU"] = float(self._gpus_will_do() if self.use_gpu is None else self.use_gpu)
         return {name: amount for name, amount in wanted.items() if amount}
 
     def worker_count(self) -> int:
@@ -75,6 +82,10 @@ class Scaling(Options):
         room = [workers_that_fit(resources, node["Resources"]) for node in ray_cluster.live_nodes()]
         count = sum(room) if "GPU" in resources else sum(map(bool, room))
         return max(count, self.min_workers or 1)
+
+    def _gpus_will_do(self) -> bool:
+        fewest = self.min_workers or self.num_workers or 1
+        return ray_cluster.cluster_resources().gpus >= fewest and gpu_support().torch
 
 
 def workers_that_fit(resources: Mapping[str, float], offered: Mapping[str, float]) -> int:

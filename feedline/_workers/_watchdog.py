@@ -37,11 +37,11 @@ class Watchdog:
         self._standstill += tick
         for rank in self._silence:
             self._silence[rank] += tick
-        begun = any(self._beats.values())
-        limit = self._timeout_s if begun else max(self._timeout_s, _START_UP_SECONDS)
+        advancing = any(self._beats.values())
+        limit = self._timeout_s if advancing else max(self._timeout_s, _START_UP_SECONDS)
         advice = "If a step can take that long, raise timeout_s."
         if silent := [rank for rank, seconds in self._silence.items() if seconds > limit]:
             message = f"The worker of rank {silent[0]} timed out: it has not answered for {limit:g} s. {advice}"
             raise WorkersLostError(message, silent)
-        if begun and self._silence and self._standstill > limit + _LONGEST_TICK:
+        if advancing and self._silence and self._standstill > limit + _LONGEST_TICK:
             raise WorkersLostError(f"The workers timed out: none has advanced for {limit:g} s. {advice}")

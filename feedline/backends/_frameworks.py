@@ -1,12 +1,12 @@
 """What `initialize_pytorch` and `initialize_tensorflow` do in the process that trains."""
 
-import os
 from typing import Any, Self
 
 import pydantic
 
 from feedline._support.extras import require
 from feedline._support.options import Options
+from feedline._workers import show_gpus
 
 
 class Setup(Options):
@@ -20,9 +20,13 @@ class Setup(Options):
     def of(cls, *args: Any, **kwargs: Any) -> Self:
         return cls.parse(dict(zip(cls.model_fields, args, strict=False)) | kwargs, "initialize")
 
+    @property
+    def hides_gpus(self) -> bool:
+        return self.gpus in (-1, "-1", [-1], [], "")
+
     def on_ray_worker(self) -> Self:
         """Ray has already given the worker its GPUs."""
-        return self if self.gpus == -1 else self.model_copy(update={"gpus": None})
+        return self if self.hides_gpus else self.model_copy(update={"gpus": None})
 
     def torch(self) -> None:
         self._choose_gpus()
@@ -48,5 +52,4 @@ class Setup(Options):
 
     def _choose_gpus(self) -> None:
         if self.gpus is not None:
-            chosen = ",".join(map(str, self.gpus)) if isinstance(self.gpus, list) else str(self.gpus)
-            os.environ["CUDA_VISIBLE_DEVICES"] = "" if chosen == "-1" else chosen
+            show_gpus([] if self.hides_gpus else self.gpus if isinstance(self.gpus, list) else [self.gpus])

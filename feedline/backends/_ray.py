@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from feedline._execution import ray_cluster
-from feedline._workers import Scaling
+from feedline._workers import Scaling, check_not_client
 from feedline.backends._base import BACKENDS, Backend, Processor, Resources
 from feedline.backends._frameworks import Setup
 from feedline.errors import ConfigError
@@ -72,10 +72,10 @@ class RayBackend(Backend):
 
     def initialize_pytorch(self, *args: Any, **kwargs: Any) -> None:
         """The driver claims no GPU: the arguments take effect on the training workers."""
-        self._worker_setup["torch"] = Setup.of(*args, **kwargs).on_ray_worker().torch
+        self._worker_setup["torch"] = self._for_workers(Setup.of(*args, **kwargs)).torch
 
     def initialize_tensorflow(self, *args: Any, **kwargs: Any) -> None:
-        self._worker_setup["tensorflow"] = Setup.of(*args, **kwargs).on_ray_worker().tensorflow
+        self._worker_setup["tensorflow"] = self._for_workers(Setup.of(*args, **kwargs)).tensorflow
 
     @property
     def supports_multiprocessing(self) -> bool:
@@ -101,8 +101,14 @@ class RayBackend(Backend):
         from feedline.train import ModelTrainer
 
         self.initialize()
+        check_not_client()
         setup = partial(_call_each, list(self._worker_setup.values()))
         return ModelTrainer(self._scaling, storage_options=self._storage_options, worker_setup=setup, **arguments)
+
+    def _for_workers(self, setup: Setup) -> Setup:
+        if setup.hides_gpus:
+            self._scaling = self._scaling.without_gpus()
+        return setup.on_ray_worker()
 
     def _dask_scheduler(self) -> dict[str, Any]:
         return {"use_ray": True}

@@ -199,12 +199,8 @@ def _on_ray_nodes(ask: Callable[[], Versions]) -> dict[str, Versions | None]:
     from feedline._execution import ray_cluster
 
     ray = require("ray", "ray")
-    on_node = require("ray.util.scheduling_strategies", "ray").NodeAffinitySchedulingStrategy
-    task = ray.remote(num_cpus=0, max_retries=0)(ask)
     asked = {
-        f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})": task.options(
-            scheduling_strategy=on_node(node["NodeID"], soft=False)
-        ).remote()
+        f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})": ray_cluster.submit_on(node, ask)
         for node in ray_cluster.live_nodes()
     }
     ray.wait(list(asked.values()), num_returns=len(asked), timeout=_PATIENCE_SECONDS)

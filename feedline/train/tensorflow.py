@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline._support.extras import require
-from feedline._workers import Backend, BackendConfig, WorkerGroup, current, host
+from feedline._workers import Backend, BackendConfig, WorkerGroup, current, host, show_gpus
 
 __all__ = ["TensorflowConfig", "prepare_dataset_shard"]
 
@@ -43,7 +43,7 @@ class _TensorflowBackend(Backend):
 def _load() -> None:
     context = current()
     if context.gpu is not None:  # The strategy would take every GPU that it can see.
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(host().gpu_ids)
+        show_gpus(host().gpu_ids)
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", os.environ["OMP_NUM_THREADS"])
     require("tensorflow", "tensorflow")
 

@@ -18,7 +18,8 @@ def test_sessions_are_counted_and_the_last_leaves_no_trace(tmp_path):
     done = run_script(
         tmp_path,
         """
-        import os, signal, psutil, ray
+        import os, signal, psutil, pytest, ray
+        from feedline import RayBackend
         from feedline._execution import ray_cluster
 
         stale = ray._private.utils.get_ray_address_file(None)
@@ -30,6 +31,11 @@ def test_sessions_are_counted_and_the_last_leaves_no_trace(tmp_path):
         assert first.embedded and second.embedded
         assert dict(os.environ) == environment | {"RAY_USAGE_STATS_ENABLED": "0"}
         assert ray_cluster.cluster_resources().nodes == 1
+        with pytest.raises(ray_cluster.ClusterError, match="127.0.0.1:1: this process is connected to an embedded"):
+            RayBackend(address="127.0.0.1:1").initialize()
+        port = ray.get_runtime_context().gcs_address.rpartition(":")[2]
+        for same in ("auto", "local", f"127.0.0.1:{port}", f"localhost:{port}"):
+            ray_cluster.connect(same).close()
         first.close()
         first.close()
         assert ray.get(ray.remote(lambda: (__import__("feedline").__name__, os.environ["HOME"])).remote()) == (
@@ -75,6 +81,37 @@ def test_other_peoples_clusters_are_joined_and_left_running(tmp_path):
             ray_cluster.connect().close()
             assert ray.is_initialized()
             ray.shutdown()
+        """,
+    )
+
+
+def test_ray_client_prepares_data_and_is_refused_for_training(tmp_path):
+    run_script(
+        tmp_path,
+        """
+        import socket, subprocess, sys, time
+        import pandas as pd, pytest
+        from feedline import FeedlineError, RayBackend
+        from feedline._execution.ray_cluster import _answers
+        from feedline.train import Trainer
+        from tests.cluster import local_cluster
+
+        with local_cluster(cpus=[2]) as cluster:
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                port = free.getsockname()[1]
+            flags = ["--mode=legacy", "--host=127.0.0.1", f"--port={port}", f"--address={cluster.address}"]
+            with subprocess.Popen([sys.executable, "-m", "ray.util.client.server", *flags]) as server:
+                try:
+                    while not _answers(address := f"ray://127.0.0.1:{port}") and server.poll() is None:
+                        time.sleep(0.2)
+                    with RayBackend(address=address, cache_dir="cache") as backend:
+                        frame = pd.DataFrame({"x": [0.5, 1.5] * 10, "y": [0, 1] * 10})
+                        assert len(backend.preprocess(frame, {"output_features": [{"name": "y"}]}).train) == 14
+                        for begin in (backend.create_trainer, Trainer("torch", 1).start):
+                            with pytest.raises(FeedlineError, match="Ray Client.*ray job submit"):
+                                begin()
+                finally:
+                    server.kill()
         """,
     )
 

@@ -73,7 +73,9 @@ def test_each_worker_gets_its_own_gpu_and_sees_its_neighbours(tmp_path):
     run_script(
         tmp_path,
         """
-        import os, threading
+        import os, pytest, threading
+        from feedline import FeedlineError, RayBackend
+        from feedline._workers import _gpus
         from feedline._execution import ray_cluster
         from feedline.train import BackendConfig
         from feedline._workers._context import current
@@ -88,9 +90,26 @@ def test_each_worker_gets_its_own_gpu_and_sees_its_neighbours(tmp_path):
         with local_cluster(cpus=[1, 1], num_gpus=2) as cluster, ray_cluster.connect(cluster.address):
             import ray
 
-            with Executor(Scaling(), BackendConfig()) as executor:
+            with Executor(Scaling(use_gpu=True), BackendConfig()) as executor:
                 places = executor.group.execute(place)
                 assert places == [(0, 0, "0,1"), (1, 1, "0,1")] * 2, places
+
+            # This torch is built for CPUs, so it can no more use them than it could Apple's.
+            assert Scaling(num_workers=2).worker_resources() == {"CPU": 0.5}
+            with pytest.raises(FeedlineError, match="a GPU that torch .* cannot use"):
+                Executor(Scaling(use_gpu=True, num_workers=1, strategy="ddp")).start()
+            with RayBackend(trainer={"use_gpu": True}) as backend:
+                assert backend.num_training_workers == 4
+                backend.initialize_pytorch(gpus=-1)
+                assert backend.num_training_workers == 2
+
+            # As if the nodes had reported other builds.
+            nodes = [node["NodeID"] for node in ray_cluster.live_nodes()]
+            for horovod, strategy in ((False, "ddp"), (True, "horovod")):
+                _gpus._support_by_node.update(dict.fromkeys(nodes, _gpus.GpuSupport(torch=True, horovod=horovod)))
+                assert (Scaling().chosen_strategy(), Scaling().worker_resources()["GPU"]) == (strategy, 1)
+                too_many = Scaling(num_workers=5)
+                assert (too_many.chosen_strategy(), too_many.worker_resources()) == ("horovod", {"CPU": 0.5})
 
             # Workers without a GPU get a node each, even if one node is still being vacated.
             leaving = ray.util.placement_group([{"CPU": 1}])

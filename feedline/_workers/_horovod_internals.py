@@ -1,10 +1,4 @@
-"""Makes Horovod use the address that it is told to.
-
-Horovod 0.28 applies HOROVOD_GLOO_IFACE only to its first connections. Those that carry the gradients listen wherever
-the host's name resolves: beyond loopback in a container, on 127.0.1.1 where no other node can connect, or, if the
-name does not resolve, nowhere, with a segmentation fault. No setting changes that, and users bring their own builds.
-So Horovod's library, and nothing else in the process, is given a `gethostname` that answers with the address.
-"""
+"""Everything that reaches into Horovod's internals. A test fails when any of them changes."""
 
 import ctypes
 import os
@@ -12,8 +6,11 @@ import socket
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from feedline._support.extras import installed, require
+from feedline._support.patching import replaced
+from feedline._workers._actor import Host
 
 _WRITABLE = 3  # PROT_READ | PROT_WRITE
 _GetHostName = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)
@@ -21,8 +18,37 @@ _answers: list[object] = []
 """Kept for as long as the library may call them."""
 
 
+def start_rendezvous(hosts: list[Host], verbose: int) -> list[dict[str, str]]:
+    """Start the rendezvous server here on rank 0, where it ends with the group. Returns each worker's environment."""
+    runner = require("horovod.ray.runner", "horovod")
+    coordinator = runner.Coordinator(runner.MiniSettings(verbose=verbose))
+    for rank, host in enumerate(hosts):
+        coordinator.register(host.hostname, host.node_id, rank)
+    places = coordinator.finalize_registration()
+
+    def on_this_node(make_server: Any) -> tuple[Any, int]:
+        server = make_server((hosts[0].address, 0))
+        return server, server.server_port
+
+    # The server has no authentication, and Horovod would open it on every interface.
+    with replaced(require("horovod.runner.http.http_server", "horovod"), "find_port", on_this_node):
+        shared = coordinator.establish_rendezvous()
+    environments = [
+        {"HOROVOD_HOSTNAME": host.node_id, "HOROVOD_RANK": rank, "HOROVOD_SIZE": len(hosts), **places[rank], **shared}
+        for rank, host in enumerate(hosts)
+    ]
+    return [{name: str(value) for name, value in environment.items()} for environment in environments]
+
+
 def pin_interface(interface: str) -> None:
-    """Call it before `hvd.init()`. It does nothing outside Linux, or where Horovod is not built for this torch."""
+    """Make Horovod use this interface. Call it before `hvd.init()`; outside Linux it does nothing.
+
+    Horovod 0.28 applies HOROVOD_GLOO_IFACE only to its first connections. Those that carry the gradients listen
+    wherever the host's name resolves: beyond loopback in a container, on 127.0.1.1 where no other node can connect,
+    or, if the name does not resolve, nowhere, with a segmentation fault. No setting changes that, and users bring
+    their own builds. So Horovod's library, and nothing else in the process, is given a `gethostname` that answers
+    with the address.
+    """
     library = getattr(require("horovod.torch", "horovod"), "mpi_lib_v2", None) if installed("torch") else None
     held = require("psutil", "horovod").net_if_addrs()[interface]
     addresses = [each.address for family in (socket.AF_INET, socket.AF_INET6) for each in held if each.family == family]
