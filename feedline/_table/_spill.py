@@ -1,7 +1,8 @@
 """Columns that wait on disk as Arrow, for later passes to map."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import pyarrow as pa
 
@@ -20,6 +21,13 @@ class SpilledPiece:
     rows: int
     offsets: tuple[int, ...]
     stream_of: Mapping[str, int]
+    skipped: int = 0
+    """How many of the file's rows lie before these."""
+
+    def slice(self, start: int, stop: int) -> Self:
+        """Those of its rows that lie from `start` to `stop`, which may both be outside it."""
+        start, stop = max(start, 0), min(stop, self.rows)
+        return replace(self, skipped=self.skipped + start, rows=max(stop - start, 0))
 
     def select(self, columns: list[str]) -> pa.Table:
         (index,) = {self.stream_of[name] for name in columns}
@@ -30,7 +38,8 @@ class SpilledPiece:
                 stream = mapped.read_buffer(stop - start)
         else:
             stream = self.file.read_bytes(start, stop)
-        return pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+        table = pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+        return table if table.num_rows == self.rows else table.slice(self.skipped, self.rows)
 
 
 def spill(

@@ -2,6 +2,8 @@
 
 from feedline.backends._base import BACKENDS as BACKENDS, Backend, LocalBackend, create_backend, initialize_backend
 from feedline.backends._dask import DaskBackend
+from feedline.backends._from_run import prepare_from_run as prepare_from_run, prepare_to_resume as prepare_to_resume
+from feedline.backends._guessing import Clues as Clues
 from feedline.backends._ray import RayBackend
 
 __all__ = ["Backend", "DaskBackend", "LocalBackend", "RayBackend", "create_backend", "initialize_backend"]

@@ -13,12 +13,14 @@ from feedline._support.extras import installed, require
 from feedline._support.registry import Registry, check_keywords
 from feedline.backends import _frameworks, _maps
 from feedline.backends._pipeline import Pipeline
+from feedline.backends._request import Request
+from feedline.backends._results import announce
 from feedline.cache import Cache
 from feedline.engine import DataFrameEngine, Frame, get_engine
 from feedline.errors import ConfigError
 from feedline.loader import PreparedData
 from feedline.predict import Predictor
-from feedline.preprocessing import Config, Feature, Preprocessor
+from feedline.preprocessing import Config, Feature, Preprocessor, frozen_config
 from feedline.sources import Source
 from feedline.split import TEST, TRAIN, VALIDATION
 from feedline.train import TrainerSettings
@@ -166,6 +168,7 @@ class Backend:
         training_set: Any = None,
         validation_set: Any = None,
         test_set: Any = None,
+        preprocessor: Preprocessor | None = None,
     ) -> PreparedData:
         """Split `source`, fit the features on its training rows, and cache every row's tensors.
 
@@ -176,6 +179,8 @@ class Backend:
             training_set: In place of `source`, for data that is already split.
             validation_set: With `training_set`. By default the part is empty.
             test_set: Likewise.
+            preprocessor: A fitted one, which encodes the rows so that nothing is inferred or fitted. `config` is then
+                optional: the rows are read and split as the preprocessor's were, unless it says otherwise.
 
         Example:
             >>> import feedline, pandas
@@ -187,18 +192,45 @@ class Backend:
             >>> backend.preprocess(table, config).from_cache
             True
         """
-        parts = {None: source, TRAIN: training_set, VALIDATION: validation_set, TEST: test_set}
-        given = {part: data for part, data in parts.items() if data is not None}
-        if set(given) != {None} and (None in given or TRAIN not in given):
-            raise ConfigError("Give either `source`, or `training_set` (and any of `validation_set` and `test_set`).")
-        if config is None:
+        given = parts_given(source, training_set, validation_set, test_set)
+        if not isinstance(preprocessor, Preprocessor | None):
+            raise ConfigError(
+                f"`preprocessor` must be a fitted one, from prepared data or `Preprocessor.load`, not {preprocessor!r}."
+            )
+        if config is None and preprocessor is None:
             raise ConfigError("Give a `config`: a dict, a YAML file's path, or what `feedline.infer_config` returns.")
         if isinstance(random_seed, bool) or not hasattr(random_seed, "__index__"):
             raise ConfigError(f"`random_seed` must be a whole number, not {random_seed!r}.")
-        config = Config.load(config, self._storage_options)
+        config = Config.load({} if config is None else config, self._storage_options)
         TrainerSettings.parse(config.trainer, "config.trainer")
+        if preprocessor:
+            config = frozen_config(preprocessor, config)
+        pipeline = self._pipeline()
+        request = Request(pipeline.open(given, config), config, int(random_seed), preprocessor)
+        return announce(pipeline.prepare(request), stacklevel=2)
 
-        return self._pipeline().prepare(given, config, int(random_seed))
+    def append(self, data: PreparedData, source: Any) -> PreparedData:
+        """`data`'s rows as they are, and then `source`'s, split by the same rule and encoded by the same preprocessor.
+
+        Only the new rows are read and written. No old row changes its part, and `data` stays usable.
+
+        Args:
+            data: What `preprocess` or `append` returned.
+            source: The new rows alone, in any form that `preprocess` takes.
+
+        Example:
+            >>> import feedline, pandas
+            >>> table = pandas.DataFrame({"rooms": [1, 2, 3, 5] * 25, "price": [80.5, 120.0, 170.5, 260.0] * 25})
+            >>> backend = feedline.LocalBackend(cache_dir="cache")
+            >>> data = backend.preprocess(table[:80], {"output_features": [{"name": "price"}]})
+            >>> backend.append(data, table[80:]).rows
+            {'train': 70, 'validation': 10, 'test': 20}
+        """
+        if not isinstance(data, PreparedData):
+            raise ConfigError(f"`data` must be what `preprocess` or `append` returned, not a {type(data).__name__}.")
+        pipeline, config = self._pipeline(), frozen_config(data.preprocessor, data.config)
+        (opened,) = pipeline.open({None: source}, config).values()
+        return announce(pipeline.prepare(Request.after(data, opened, config)), stacklevel=2)
 
     def create_trainer(self, **arguments: Any) -> ModelTrainer:
         """A trainer for any torch model. docs/training.md lists the arguments."""
@@ -266,6 +298,17 @@ class Backend:
 
     def _check_reachable(self, sources: list[Source]) -> None:
         """Refuse a cache or a source that some worker cannot see."""
+
+
+def parts_given(
+    source: Any = None, training_set: Any = None, validation_set: Any = None, test_set: Any = None
+) -> dict[int | None, Any]:
+    """`source` under None, or else each set under its part."""
+    parts = {None: source, TRAIN: training_set, VALIDATION: validation_set, TEST: test_set}
+    given = {part: data for part, data in parts.items() if data is not None}
+    if set(given) != {None} and (None in given or TRAIN not in given):
+        raise ConfigError("Give either `source`, or `training_set` (and any of `validation_set` and `test_set`).")
+    return given
 
 
 def _either(name: str, value: Any, alias: str, aliased: Any) -> Any:

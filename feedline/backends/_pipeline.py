@@ -1,15 +1,15 @@
 """The pipeline from source to cache, top to bottom. Each line calls the package that does the work."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from feedline.backends._keys import dependencies_of, entry_key
-from feedline.cache import Cache, EntryFolder, Layout, Manifest, StoredPart, write_parts
+from feedline.backends._request import Request, dependencies_of
+from feedline.backends._results import manifest_of, prepared_from, with_earlier_segments
+from feedline.cache import Cache, EntryFolder, write_parts
 from feedline.engine import DataFrameEngine, open_source
-from feedline.loader import PreparedData, lane_count, open_prepared
+from feedline.loader import PreparedData
 from feedline.preprocessing import (
-    DATA_SECTIONS,
     Config,
     Feature,
     Sources,
@@ -21,6 +21,7 @@ from feedline.preprocessing import (
     splitter_for,
     stage_sources,
     unfitted_features,
+    unknown_category_notes,
 )
 from feedline.sources import Source
 
@@ -33,56 +34,70 @@ class Pipeline:
     check_reachable: Callable[[list[Source]], None]
     check_feature: Callable[[Feature], None]
 
-    def prepare(self, given: Mapping[int | None, Any], config: Config, seed: int) -> PreparedData:
-        """`given` is one source under None, to be split; or a source for each part."""
-        engine, cache = self.engine, self.cache
-
-        # Open. This reads no more than footers and the top of each file.
-        sources = {part: open_source(data, engine, config.source, self.storage_options) for part, data in given.items()}
+    def open(self, given: Mapping[int | None, Any], config: Config) -> Sources:
+        """Open one source under None, or one for each part. This reads only footers and the top of each file."""
+        options = self.storage_options
+        sources = {part: open_source(data, self.engine, config.source, options) for part, data in given.items()}
         self.check_reachable(list(sources.values()))
+        return sources
+
+    def prepare(self, request: Request) -> PreparedData:
+        engine, cache, seed, fitted = self.engine, self.cache, request.seed, request.fitted
 
         # Look in the cache.
-        entry = EntryFolder(cache.location / entry_key(sources, config, seed, cache.cache_format))
-        manifest = entry.find()
-        if manifest and manifest.dependencies == self._dependencies(Config.load(manifest.config), sources):
-            return open_prepared(manifest, entry.folder, config, self.storage_options, from_cache=True)
+        key = request.key(cache.cache_format)
+        if found := self.find(request, key):
+            return found
 
         # Infer the types that the config leaves open.
-        first = next(iter(sources.values()))
-        resolved, notes = resolve(config, first, engine)
-        dependencies = self._dependencies(resolved, sources)
-        features = unfitted_features(resolved, self.storage_options)
-        splitter = splitter_for(resolved, features) if None in sources else None
+        config, notes = (
+            (request.config, []) if fitted else resolve(request.config, request.first, engine, request.inference)
+        )
+        features = self._features(request, config)
+        dependencies = dependencies_of(features, config, request.sources, engine)
+        splitter = splitter_for(config, features) if None in request.sources else None
 
+        entry = EntryFolder(cache.location / key)
         with entry.attempt() as attempt:
             with cache.scratch() as scratch:
                 # Stage: the one read of the whole source. The passes after it map what it has spilled.
-                staged = stage_sources(sources, features, splitter, engine, scratch)
-                staged = sample_rows(staged, resolved.preprocessing, seed)
+                staged = stage_sources(request.sources, features, splitter, engine, scratch, fitted, request.rows)
+                staged = sample_rows(staged, request.settings, seed)
                 staged = split_rows(staged, splitter, engine, seed)
-                preprocessor = fit_preprocessor(staged, resolved, first, self.storage_options)
-                staged = balance_rows(staged, preprocessor, resolved.preprocessing, seed)
+                preprocessor = fitted or fit_preprocessor(staged, config, request.first, self.storage_options)
+                notes += unknown_category_notes(staged, fitted) if fitted else []
+                staged = balance_rows(staged, preprocessor, request.settings, seed)
+
                 # Encode and write: each task stores its own rows.
-                files, census = write_parts(staged, preprocessor.features, attempt, cache.cache_format)
+                features = self._reaching_storage(preprocessor.features)
+                written = write_parts(staged, features, attempt, cache.cache_format, request.row_offset)
 
             # Commit. Until the manifest is there, the entry is invisible.
-            lanes = lane_count(Layout.of(preprocessor.features).group_bytes)
-            manifest = Manifest(
-                attempt=attempt.name,
-                cache_format=cache.cache_format,
-                source=first.name,
-                dependencies=dependencies,
-                config={name: section for name, section in resolved.to_dict().items() if name in DATA_SECTIONS},
-                preprocessor=replace(preprocessor, census=census).to_json(),
-                parts={name: StoredPart(each, lanes) for name, each in files.items()},
-                dropped=staged.dropped,
-                notes=list(dict.fromkeys([*(note for source in sources.values() for note in source.notes), *notes])),
-            )
+            manifest = manifest_of(request, config, preprocessor, staged, written, notes, dependencies)
+            if request.earlier:
+                manifest = with_earlier_segments(manifest, request.earlier, entry, engine)
             manifest.write(entry.folder)
-        return open_prepared(manifest, entry.folder, config, self.storage_options, from_cache=False)
+        return prepared_from(manifest, entry, request, engine, self.storage_options, from_cache=False)
 
-    def _dependencies(self, resolved: Config, sources: Sources) -> str:
-        features = unfitted_features(resolved, self.storage_options)
+    def find(self, request: Request, key: str) -> PreparedData | None:
+        """The entry under `key`, if it is whole and nothing that its tensors depend on has changed."""
+        entry = EntryFolder(self.cache.location / key)
+        if (manifest := entry.find()) is None:
+            return None
+        config = Config.load(manifest.config)
+        if manifest.dependencies != dependencies_of(
+            self._features(request, config), config, request.sources, self.engine
+        ):
+            return None
+        return prepared_from(manifest, entry, request, self.engine, self.storage_options, from_cache=True)
+
+    def _features(self, request: Request, config: Config) -> list[Feature]:
+        features = self._reaching_storage(
+            request.fitted.features if request.fitted else unfitted_features(config, None)
+        )
         for feature in features:
             self.check_feature(feature)
-        return dependencies_of(features, resolved, sources, self.engine)
+        return features
+
+    def _reaching_storage(self, features: Sequence[Feature]) -> list[Feature]:
+        return [replace(each, storage_options=self.storage_options or each.storage_options) for each in features]

@@ -5,6 +5,8 @@
 <key>/<attempt>/train-*.parquet  with a file called `damaged` once a reader has found a fault
 <key>/<attempt>.<holder>.lease
 scratch/<name>/                  like an entry that never gets a manifest
+
+The manifest of appended data also names files in the attempts of other entries.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ import contextlib
 import logging
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -20,15 +23,15 @@ from typing import Any, Literal
 
 from feedline._storage import PARTIAL_NAME, Location, unique_name
 from feedline.cache._leases import LEASE_NAME, Lease, hold, is_live
-from feedline.cache._manifest import ATTEMPT_NAME, FILE_NAME, FORMAT, MANIFEST, Manifest
+from feedline.cache._manifest import ATTEMPT_NAME, FILE_NAME, FORMAT, KEY_NAME, MANIFEST, Manifest
 from feedline.errors import CacheError
 
 logger = logging.getLogger("feedline")
 
-KEY_NAME = re.compile(r"[0-9a-f]{32}")
 SCRATCH = "scratch"
 LAST_USED = "last-used"
 DAMAGED = "damaged"
+_SWEPT = re.compile(f"{KEY_NAME.pattern}|{SCRATCH}")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class CacheEntry:
     cache_format: str | None = None
     rows: Mapping[str, int] | None = None
     problems: tuple[str, ...] = ()
+    shares: tuple[str, ...] = ()
+    """For appended data, the keys of the entries that hold its earlier segments. `size` leaves those out."""
 
 
 class EntryFolder:
@@ -57,7 +62,8 @@ class EntryFolder:
         """The manifest, if it and every file's size are as written. It keeps its files from `prune`."""
         try:
             manifest = Manifest.read(self.folder)
-            hold(self.folder / manifest.attempt, while_alive=manifest)
+            for folder in self._folders(manifest):
+                hold(folder, while_alive=manifest)
             if manifest.attempt.encode() not in (self.folder / MANIFEST).read_bytes():
                 return None  # It was replaced before the lease began, so its files may be going.
             problems = self.problems(manifest)
@@ -109,21 +115,23 @@ class EntryFolder:
             manifest.cache_format,
             {name: part.rows for name, part in manifest.parts.items()},
             problems,
+            tuple(folder.partition("/")[0] for folder in manifest.shared_folders),
         )
 
     def problems(self, manifest: Manifest) -> tuple[str, ...]:
-        """What one listing shows to be wrong."""
-        attempt = self.folder / manifest.attempt
-        present = attempt.listing()
-        files = [file for part in manifest.parts.values() for file in part.files]
-        if wrong := [file for file in files if present.get(file.name, {}).get("size") != file.size]:
-            return tuple(
-                f"{attempt / file.name} {'has the wrong size' if file.name in present else 'is missing'}."
-                for file in wrong
-            )
-        if DAMAGED in present:
-            return (f"{attempt} holds a file that could not be read back as it was written.",)
-        return ()
+        """What one listing of each folder shows to be wrong."""
+        listings = {folder.path: folder.listing() for folder in self._folders(manifest)}
+        problems = []
+        for file in manifest.files:
+            location = file.locate(self.folder / manifest.attempt)
+            found = listings[location.parent.path].get(file.name)
+            if found is None or found.get("size") != file.size:
+                problems.append(f"{location} {'has the wrong size' if found else 'is missing'}.")
+        return tuple(problems) or tuple(
+            f"{folder} holds a file that could not be read back as it was written."
+            for folder in self._folders(manifest)
+            if DAMAGED in listings[folder.path]
+        )
 
     def touch(self) -> None:
         with contextlib.suppress(OSError):  # a cache may be read-only
@@ -133,20 +141,11 @@ class EntryFolder:
         """Make the entry invisible. Its files are then debris, which `sweep` removes unless a job holds them."""
         (self.folder / MANIFEST).remove()
 
-    def sweep(self) -> int:
-        """Delete the attempts that neither the manifest nor a live lease names, and return their bytes."""
-        listing = self.folder.listing()
-        # A writer takes its lease before its first file and gives it up after the manifest. A reader takes its lease
-        # and then checks the manifest. So leases must be read both before and after it.
-        leased = self._leased()
-        try:
-            current = {Manifest.read(self.folder).attempt}
-        except FileNotFoundError:
-            current = set()
-        except CacheError:
-            return 0
-        leased |= self._leased()
+    def _folders(self, manifest: Manifest) -> list[Location]:
+        return [self.folder / manifest.attempt, *(self.folder.parent / each for each in manifest.shared_folders)]
 
+    def _sweep(self, listing: Mapping[str, Mapping[str, Any]], leased: set[str], current: set[str]) -> int:
+        """Delete the attempts in `listing` that are neither leased nor named by a manifest."""
         freed = 0
         for name in set(folders_named(ATTEMPT_NAME, listing)) - leased - current:
             files = self._own_files(name)
@@ -183,6 +182,30 @@ class EntryFolder:
             if document["format"] == FORMAT.name:
                 return int(document["version"])
         return None
+
+
+def sweep(cache: Location) -> int:
+    """Delete the attempts that neither a manifest nor a live lease names, and return their bytes."""
+    entries = [EntryFolder(cache / name) for name in folders_named(_SWEPT, cache.listing())]
+    listings = [entry.folder.listing() for entry in entries]
+    # A writer takes its leases before its first file and gives them up after the manifest. A reader takes its leases
+    # and then checks the manifest. So leases must be read both before and after the manifests.
+    leases = [entry._leased() for entry in entries]
+    named: dict[str, set[str]] = defaultdict(set)
+    unreadable = set()
+    for key in folders_named(KEY_NAME, cache.listing()):
+        try:
+            for folder in EntryFolder(cache / key)._folders(Manifest.read(cache / key)):
+                named[folder.parent.name].add(folder.name)
+        except FileNotFoundError:
+            pass
+        except CacheError:
+            unreadable.add(key)
+    return sum(
+        entry._sweep(listing, leased | entry._leased(), named[entry.folder.name])
+        for entry, listing, leased in zip(entries, listings, leases, strict=True)
+        if entry.folder.name not in unreadable
+    )
 
 
 def folders_named(pattern: re.Pattern[str], listing: Mapping[str, Mapping[str, Any]]) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import xxhash
@@ -15,10 +15,13 @@ from feedline._support.messages import listed
 from feedline.errors import CacheError
 from feedline.split import PART_NAMES
 
-FORMAT = StoredFormat("feedline-cache", version=1)
+FORMAT = StoredFormat("feedline-cache", version=2)
+"""Version 2 names files in other entries. An entry that has only its own is written as version 1."""
 MANIFEST = "manifest.json"
+KEY_NAME = re.compile(r"[0-9a-f]{32}")
 ATTEMPT_NAME = re.compile(r"[0-9a-f]{16}")
 FILE_NAME = re.compile(r"(train|validation|test)-[0-9-]+\.(parquet|tfrecord)")
+_SHARED_FOLDER = re.compile(f"{KEY_NAME.pattern}/{ATTEMPT_NAME.pattern}")
 _CONTENT = b', "content": '
 
 
@@ -31,6 +34,12 @@ class StoredFile:
     checksums: Sequence[str]
     index: Sequence[int]
     """What the file format needs to find the groups."""
+    folder: str | None = None
+    """`<key>/<attempt>`, if the file is an earlier segment's and so lies in another entry."""
+
+    def locate(self, attempt: Location) -> Location:
+        """Where it lies, as a file of the entry whose own files are in `attempt`."""
+        return (attempt.parent.parent / self.folder if self.folder else attempt) / self.name
 
 
 @dataclass(frozen=True)
@@ -64,10 +73,23 @@ class Manifest:
     parts: Mapping[str, StoredPart]
     dropped: Mapping[str, int]
     notes: Sequence[str]
+    source_rows: int | None = None
+    """How many rows the newest segment's source has, dropped ones included. Release 0.1.0 did not say."""
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [file for part in self.parts.values() for file in part.files]
+
+    @property
+    def shared_folders(self) -> list[str]:
+        """The attempts of other entries in which some of its files lie, as `<key>/<attempt>`."""
+        return sorted({file.folder for file in self.files if file.folder})
 
     def write(self, entry: Location) -> None:
-        content = vars(self) | {"parts": {name: asdict(part) for name, part in self.parts.items()}}
-        (entry / MANIFEST).write_bytes(sealed(content))
+        content = vars(self) | {"parts": {name: asdict(part, dict_factory=_given) for name, part in self.parts.items()}}
+        # A reader of version 1 refuses a key that it does not know, anywhere but here.
+        content["preprocessor"] = {**self.preprocessor, "source_rows": content.pop("source_rows")}
+        (entry / MANIFEST).write_bytes(sealed(content, FORMAT.version if self.shared_folders else 1))
 
     @classmethod
     def read(cls, entry: Location) -> Manifest:
@@ -92,14 +114,19 @@ class Manifest:
             raise ValueError("its config is no mapping")
         # Anyone can compute the checksum, and a name such as `../x` would lead out of the entry.
         names = [(FILE_NAME, file.name) for part in parts.values() for file in part.files]
+        names += [(_SHARED_FOLDER, file.folder) for part in parts.values() for file in part.files if file.folder]
         for pattern, name in [(ATTEMPT_NAME, content["attempt"]), *names]:
             if not pattern.fullmatch(name):
                 raise ValueError(f"it names {name!r}, which is no file of a cache")
-        return cls(**content | {"parts": parts})
+        return cls(**content | {"parts": parts}, source_rows=content["preprocessor"].pop("source_rows", None))
 
 
-def sealed(content: Mapping[str, Any]) -> bytes:
+def _given(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in fields if value is not None}
+
+
+def sealed(content: Mapping[str, Any], version: int = 1) -> bytes:
     """The document. Its checksum is of the content's text, so that large vocabularies are serialised only once."""
     text = json.dumps(content).encode()
-    head = json.dumps(FORMAT.stamp({"checksum": xxhash.xxh3_128_hexdigest(text)})).encode()
+    head = json.dumps(replace(FORMAT, version=version).stamp({"checksum": xxhash.xxh3_128_hexdigest(text)})).encode()
     return b"".join([head.removesuffix(b"}"), _CONTENT, text, b"}"])

@@ -29,12 +29,16 @@ class StoredRows:
     """One part of one cache entry. It is small, and travels to workers."""
 
     folder: Location
+    """Where the entry's own files lie."""
     cache_format: str
     part: StoredPart
     layout: Layout
 
     def __post_init__(self) -> None:
-        hold(self.folder, while_alive=self)  # A worker's copy is unpickled without this, and relies on the driver's.
+        # A worker's copy is unpickled without this, and relies on the driver's.
+        shared = {file.folder: file for file in self.part.files if file.folder}
+        for folder in (self.folder, *(file.locate(self.folder).parent for file in shared.values())):
+            hold(folder, while_alive=self)
 
     @cached_property
     def group_rows(self) -> np.ndarray:
@@ -55,7 +59,7 @@ class PartReader:
         """The part's `group`th group, as stored."""
         number = int(np.searchsorted(self._first_groups, group, side="right")) - 1
         file, within = self._stored.part.files[number], int(group - self._first_groups[number])
-        with (self._stored.folder / file.name).explaining("read"):
+        with file.locate(self._stored.folder).explaining("read"):
             try:
                 tensors = self._reader_of(number).read(within)
                 intact = self._stored.layout.checksum(tensors) == file.checksums[within]
@@ -71,10 +75,10 @@ class PartReader:
 
     def _open(self, number: int) -> GroupReader:
         file = self._stored.part.files[number]
-        return self._format.open(self._stored.folder / file.name, file.size, file.index, self._stored.layout)
+        return self._format.open(file.locate(self._stored.folder), file.size, file.index, self._stored.layout)
 
     def _damaged(self, file: StoredFile, problem: str) -> CacheError:
-        folder = self._stored.folder
+        folder = file.locate(self._stored.folder).parent
         # A hit checks sizes only, so without this the damaged entry would be served again.
         with contextlib.suppress(OSError):
             if folder.exists():
@@ -82,26 +86,42 @@ class PartReader:
         return CacheError(f"The cache file {folder / file.name} {problem}. Preprocess the data again to rebuild it.")
 
 
-def check_rows(entry: Location, storage_options: Mapping[str, Any] | None) -> tuple[str, ...]:
-    """Read every row of an entry, and say what is wrong with each file that fails."""
+class Verifier:
+    """Reads every row of entries, and a file that several of them share only once."""
+
+    def __init__(self, storage_options: Mapping[str, Any] | None) -> None:
+        self._storage_options = storage_options
+        self._verdicts: dict[str, str | None] = {}
+
+    def problems(self, entry: Location) -> tuple[str, ...]:
+        """What is wrong with each file that fails."""
+        try:
+            manifest = Manifest.read(entry)
+            layout = Layout.of(Preprocessor.from_json(manifest.preprocessor, self._storage_options).features)
+        except FileNotFoundError:
+            return ()  # It has just been pruned.
+        except ConfigError as error:
+            message = f"Only the sizes of the files in {entry} were checked. {error}"
+            warnings.warn(message, FeedlineWarning, stacklevel=3)
+            return ()
+        problems, attempt = [], entry / manifest.attempt
+        with stage("Verifying", sum(part.rows for part in manifest.parts.values())) as progress:
+            for part in manifest.parts.values():
+                reader = StoredRows(attempt, manifest.cache_format, part, layout).reader()
+                groups = itertools.count()
+                for file in part.files:
+                    path, own = file.locate(attempt).path, list(itertools.islice(groups, len(file.rows)))
+                    if path not in self._verdicts:
+                        self._verdicts[path] = _first_fault(reader, own)
+                    problems.append(self._verdicts[path])
+                    progress.advance(sum(file.rows))
+        return tuple(filter(None, problems))
+
+
+def _first_fault(reader: PartReader, groups: list[int]) -> str | None:
     try:
-        manifest = Manifest.read(entry)
-        layout = Layout.of(Preprocessor.from_json(manifest.preprocessor, storage_options).features)
-    except FileNotFoundError:
-        return ()  # It has just been pruned.
-    except ConfigError as error:
-        warnings.warn(f"Only the sizes of the files in {entry} were checked. {error}", FeedlineWarning, stacklevel=3)
-        return ()
-    problems = []
-    with stage("Verifying", sum(part.rows for part in manifest.parts.values())) as progress:
-        for part in manifest.parts.values():
-            reader = StoredRows(entry / manifest.attempt, manifest.cache_format, part, layout).reader()
-            groups = itertools.count()
-            for file in part.files:
-                try:
-                    for group in list(itertools.islice(groups, len(file.rows))):
-                        reader.read(group)
-                except CacheError as error:
-                    problems.append(str(error))
-                progress.advance(sum(file.rows))
-    return tuple(problems)
+        for group in groups:
+            reader.read(group)
+    except CacheError as error:
+        return str(error)
+    return None

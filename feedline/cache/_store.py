@@ -5,8 +5,8 @@ import contextlib
 import gc
 import math
 import os
-import re
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -15,13 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from feedline._storage import Location, unique_name
-from feedline.cache._entries import KEY_NAME, SCRATCH, CacheEntry, EntryFolder, discard, folders_named
+from feedline.cache._entries import SCRATCH, CacheEntry, EntryFolder, discard, folders_named, sweep
 from feedline.cache._formats import get_format
 from feedline.cache._leases import Lease
-from feedline.cache._reading import check_rows
+from feedline.cache._manifest import KEY_NAME
+from feedline.cache._reading import Verifier
 from feedline.errors import ConfigError
-
-_SWEPT = re.compile(f"{KEY_NAME.pattern}|{SCRATCH}")
 
 
 @dataclass(frozen=True)
@@ -74,14 +73,16 @@ class Cache:
 
     def verify(self) -> builtins.list[CacheEntry]:
         """`list`, after checking every row against its checksum. A damaged entry is rebuilt when it is next needed."""
-        entries = self.list()
+        entries, verifier = self.list(), Verifier(self._storage_options)
         for index, entry in enumerate(entries):
-            if entry.state == "complete" and (problems := check_rows(self.location / entry.key, self._storage_options)):
+            if entry.state == "complete" and (problems := verifier.problems(self.location / entry.key)):
                 entries[index] = replace(entry, state="damaged", problems=problems)
         return entries
 
     def prune(self, *, older_than: timedelta | float | None = None, max_bytes: int | None = None) -> Pruned:
         """Delete damaged entries and what killed jobs left, but nothing that a running job needs or that is not ours.
+
+        An entry stays for as long as appended data that shares its files does.
 
         Args:
             older_than: Also delete the entries that were last used longer ago than this. A number is in seconds.
@@ -92,22 +93,27 @@ class Cache:
             if value is not None and not (isinstance(value, Real) and value >= 0):
                 raise ConfigError(f"`{name}` must be a number that is not negative, not {value!r}.")
         gc.collect()  # Data sets that this process has dropped hold their leases until they are collected.
-        freed = sum(self._sweep(name) for name in folders_named(_SWEPT, self.location.listing()))
+        freed = sweep(self.location)
 
-        entries = self.list()
-        size, removed = sum(entry.size for entry in entries), []
-        for entry in sorted(entries, key=lambda entry: (entry.state != "damaged", _last_used(entry))):
+        entries, removed = self.list(), []
+        kept = {entry.key: entry for entry in entries}
+        size, references = sum(entry.size for entry in entries), Counter(key for each in entries for key in each.shares)
+
+        def can_go(entry: CacheEntry) -> bool:
             stale = seconds is not None and time.time() - _last_used(entry) >= seconds
-            unwanted = entry.state == "damaged" or stale or (max_bytes is not None and size > max_bytes)
-            if unwanted and not entry.in_use and entry.state in ("complete", "damaged"):
-                EntryFolder(self.location / entry.key).withdraw()
-                self._sweep(entry.key)
-                size, freed = size - entry.size, freed + entry.size
-                removed.append(entry)
-        return Pruned(tuple(removed), tuple(entry for entry in entries if entry not in removed), freed)
+            unwanted = (stale or (max_bytes is not None and size > max_bytes)) and not references[entry.key]
+            return not entry.in_use and (entry.state == "damaged" or (entry.state == "complete" and unwanted))
 
-    def _sweep(self, name: str) -> int:
-        return EntryFolder(self.location / name).sweep()
+        queue = sorted(entries, key=lambda entry: (entry.state != "damaged", _last_used(entry)))
+        while entry := next(filter(can_go, queue), None):  # from the top again, since one may have freed another
+            EntryFolder(self.location / entry.key).withdraw()
+            queue.remove(kept.pop(entry.key))
+            references.subtract(entry.shares)
+            size, freed = size - entry.size, freed + entry.size
+            removed.append(entry)
+        if removed:
+            sweep(self.location)
+        return Pruned(tuple(removed), tuple(kept.values()), freed)
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Location]:

@@ -111,7 +111,8 @@ def _cells(entry: "CacheEntry") -> tuple[Any, ...]:
 
 
 def _plain(entry: "CacheEntry") -> dict[str, Any]:
-    return vars(entry) | {"last_used": entry.last_used and entry.last_used.isoformat()}
+    plain = {name: value for name, value in vars(entry).items() if name != "shares" or value}
+    return plain | {"last_used": entry.last_used and entry.last_used.isoformat()}
 
 
 def _summary(cache: "Cache", entries: Sequence["CacheEntry"]) -> str:

@@ -1,6 +1,12 @@
 """Prepared data, and its batches for any number of workers."""
 
 from feedline.loader._dataset import Dataset, check_rank as check_rank
+from feedline.loader._lineage import (
+    FileMark as FileMark,
+    Lineage as Lineage,
+    Segment as Segment,
+    file_marks as file_marks,
+)
 from feedline.loader._order import (
     EpochOrder as EpochOrder,
     lane_count as lane_count,

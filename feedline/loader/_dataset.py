@@ -16,6 +16,7 @@ from feedline._support.options import check_whole
 from feedline.cache import StoredRows, Tensors
 from feedline.errors import ConfigError
 from feedline.loader._batcher import Batcher
+from feedline.loader._lineage import Lineage
 from feedline.loader._order import EpochOrder, own_steps
 from feedline.loader._stream import Cut, stream, views
 from feedline.preprocessing import Preprocessor, tensor_column
@@ -30,6 +31,8 @@ class Dataset:
     stored: StoredRows
     trainer_defaults: Mapping[str, Any] = field(default_factory=dict)
     """The config's `trainer` section."""
+    lineage: Lineage | None = None
+    """Where the data came from, for a run to record."""
 
     def __len__(self) -> int:
         return self.stored.part.rows

@@ -1,23 +1,21 @@
 """What `preprocess` returns."""
 
 import html
-import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from feedline._storage import Location
 from feedline._support.hashing import json_digest
 from feedline.cache import Layout, Manifest, StoredRows
 from feedline.loader._dataset import Dataset
+from feedline.loader._lineage import Lineage
 from feedline.preprocessing import DATA_SECTIONS, Config, Preprocessor
-
-logger = logging.getLogger("feedline")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PreparedData:
-    """The rows of a source as tensors in the cache. It comes from `backend.preprocess`.
+    """The rows of a source as tensors in the cache. It comes from `backend.preprocess` or `backend.append`.
 
     Attributes:
         train: The rows that the features were fitted on.
@@ -27,7 +25,8 @@ class PreparedData:
         config: The config, with every inferred feature filled in.
         from_cache: Whether the tensors were in the cache already.
         dropped: How many of the source's rows were left out, by reason.
-        notes: How the source was read, and which columns inference left out.
+        notes: How the source was read, which columns inference left out, and how many categories a
+            preprocessor that was fitted earlier does not know.
     """
 
     train: Dataset
@@ -47,6 +46,16 @@ class PreparedData:
     @property
     def rows(self) -> dict[str, int]:
         return {part.name: len(part) for part in (self.train, self.validation, self.test)}
+
+    @property
+    def lineage(self) -> Lineage:
+        """Where the rows came from."""
+        assert self.train.lineage is not None
+        return self.train.lineage
+
+    def with_lineage(self, lineage: Lineage) -> "PreparedData":
+        train, validation, test = (replace(part, lineage=lineage) for part in (self.train, self.validation, self.test))
+        return replace(self, train=train, validation=validation, test=test)
 
     def __repr__(self) -> str:
         return f"<PreparedData: {self._sizes()}; {len(self.preprocessor.features)} features; digest {self.digest}>"
@@ -73,6 +82,7 @@ def open_prepared(
     manifest: Manifest, entry: Location, given: Config, storage_options: Mapping[str, Any] | None, *, from_cache: bool
 ) -> PreparedData:
     preprocessor = Preprocessor.from_json(manifest.preprocessor, storage_options)
+    preprocessor = replace(preprocessor, preprocessing=manifest.config.get("preprocessing", {}))
     layout = Layout.of(preprocessor.features)
     train, validation, test = (
         Dataset(
@@ -80,11 +90,6 @@ def open_prepared(
         )
         for name, part in manifest.parts.items()
     )
-    for note in manifest.notes:
-        logger.info("%s", note)
-    for reason, count in manifest.dropped.items():
-        logger.info("Dropped %d rows: %s", count, reason)
-    preprocessor.warn_of_concerns(stacklevel=4)
     others = {name: section for name, section in given.to_dict().items() if name not in DATA_SECTIONS}
     config = Config.parse({**manifest.config, **others}, "config")
     return PreparedData(

@@ -15,8 +15,17 @@ from feedline.preprocessing._encoding import (
     tensor_column as tensor_column,
 )
 from feedline.preprocessing._front import infer_config, read
+from feedline.preprocessing._frozen import (
+    UNKNOWN_NOTE as UNKNOWN_NOTE,
+    frozen_config as frozen_config,
+    unknown_category_notes as unknown_category_notes,
+)
 from feedline.preprocessing._gaps import directions as directions
-from feedline.preprocessing._inference import INFERENCE_VERSION as INFERENCE_VERSION, resolve as resolve
+from feedline.preprocessing._inference import (
+    FIRST_INFERENCE_VERSION as FIRST_INFERENCE_VERSION,
+    INFERENCE_VERSION as INFERENCE_VERSION,
+    resolve as resolve,
+)
 from feedline.preprocessing._ludwig import (
     IGNORED_FEATURE_KEYS as IGNORED_FEATURE_KEYS,
     IGNORED_FEATURE_PREPROCESSING_KEYS as IGNORED_FEATURE_PREPROCESSING_KEYS,

@@ -22,6 +22,8 @@ from feedline.split import DatetimeSplitter, Splitter, StratifySplitter
 
 INFERENCE_VERSION = 1
 """Part of the cache's key: raise it when the same table would get other types."""
+FIRST_INFERENCE_VERSION = 1
+"""Its rules stay for good: checkpoints of release 0.1.0 do not name their types, which only these can find again."""
 
 _SAMPLE_ROWS = 10_000
 _FEW_VALUES = 32
@@ -94,8 +96,10 @@ def _are_compact_dates(values: pa.Array) -> bool:
     return not any(order_evidence(some)["other"] for some in (values[:4], values))
 
 
-def resolve(config: Config, source: Source, workers: Workers) -> tuple[Config, list[str]]:
-    """The config with every feature listed and typed, and notes on what was left out."""
+def resolve(
+    config: Config, source: Source, workers: Workers, version: int = INFERENCE_VERSION
+) -> tuple[Config, list[str]]:
+    """The config with every feature listed and typed by that `version` of the rules, and notes on what was left out."""
     given = [*(config.input_features or []), *config.output_features]
     source.look_for(workers, None if config.input_features is None else [each.source_column for each in given])
     claimed = {source.match(feature.source_column) for feature in given}

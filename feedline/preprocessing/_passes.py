@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._storage import Location
-from feedline._table import Block, Spelling, is_text
+from feedline._table import Block, is_text
 from feedline.engine import DataFrameEngine
 from feedline.errors import DataError
 from feedline.preprocessing._config import Config, PreprocessingConfig, build_features
@@ -48,14 +48,18 @@ def stage_sources(
     splitter: Splitter | None,
     engine: DataFrameEngine,
     scratch: Location,
-    known: Mapping[str, Spelling] | None = None,
+    fitted: Preprocessor | None = None,
+    rows: range | None = None,
 ) -> Staged:
-    """Parse every row into `scratch`, and drop the unusable. `known` spellings decide where no row does."""
+    """Parse every row into `scratch`, and drop the unusable. `fitted`'s spellings decide where no row does."""
     parsers: list[Parser] = []
+    known = fitted.spellings if fitted else None
     for part, source in sources.items():
         parsers.append(_parser(source, engine, features, splitter, part=part, known=known))
         known = known or parsers[0].spellings
     staged = stage(list(zip(sources.values(), parsers, strict=True)), engine, scratch)
+    if rows:
+        staged = staged.within(rows)
     if not sum(staged.blocks.sizes):
         name = staged.names[0]
         reasons = ", ".join(f"{reason}: {count:,}" for reason, count in staged.dropped.items())

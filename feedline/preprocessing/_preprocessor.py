@@ -44,6 +44,8 @@ class Preprocessor:
     _storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
     census: Mapping[str, Census] = field(default_factory=dict, repr=False)
     """By part: what the report shows, and what prediction compares its rows with."""
+    preprocessing: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """The config's section of that name, by which rows that are prepared later are split as these were."""
 
     @property
     def features(self) -> tuple[Feature, ...]:
@@ -105,6 +107,7 @@ class Preprocessor:
                 "spellings": {column: asdict(spelling) for column, spelling in self.spellings.items()},
                 "label_types": dict(self._label_types),
                 "census": {part: asdict(census) for part, census in self.census.items()},
+                **({"preprocessing": dict(self.preprocessing)} if self.preprocessing else {}),
             }
         )
 
@@ -117,7 +120,8 @@ class Preprocessor:
         spellings = {column: Spelling(**spelling) for column, spelling in stored["spellings"].items()}
         options = SourceOptions.parse(stored["source"], "source")
         census = {part: Census(**counts) for part, counts in stored.get("census", {}).items()}
-        return cls(inputs, outputs, options, spellings, stored["label_types"], storage_options, census)
+        settings = stored.get("preprocessing", {})
+        return cls(inputs, outputs, options, spellings, stored["label_types"], storage_options, census, settings)
 
     @cached_property
     def digest(self) -> str:

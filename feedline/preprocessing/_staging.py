@@ -4,8 +4,8 @@ Parsing is the costly part of reading, and row ids are unknown until every parti
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -29,6 +29,21 @@ class Staged:
     parser: Parser
     """The first source's."""
 
+    @property
+    def source_rows(self) -> int:
+        """How many rows the first source gave, dropped ones included."""
+        return self.first_rows[1] if len(self.first_rows) > 1 else len(self.blocks.rows)
+
+    def within(self, rows: range) -> "Staged":
+        """Some of the rows of a lone source. Those that reach its end answer for all that was dropped."""
+        whole = self.blocks.rows
+        pieces = [
+            each.slice(rows.start - at, rows.stop - at) for each, at in zip(whole.pieces, whole.edges, strict=False)
+        ]
+        blocks = _blocks(whole.engine, pieces, self.dropped)
+        dropped = self.dropped if rows.stop >= len(whole) else {}
+        return replace(self, blocks=blocks, first_rows=[-rows.start], dropped=dropped)
+
 
 def stage(sources: Sequence[tuple[Source, Parser]], engine: TaskRunner, folder: Location) -> Staged:
     """Read the sources, one after another, into `folder`."""
@@ -43,11 +58,14 @@ def stage(sources: Sequence[tuple[Source, Parser]], engine: TaskRunner, folder: 
         ):
             pieces += spilled
             dropped += counts
-    blocks = Blocks(Rows(engine, pieces, [piece.rows for piece in pieces]))
-    if dropped.keys() - {"malformed"}:
-        blocks = blocks.then([_without_dropped] * len(blocks))
+    blocks = _blocks(engine, pieces, dropped)
     names = [source.name for source, _ in sources]
     return Staged(blocks, first_rows, names, dict(sorted(dropped.items())), sources[0][1])
+
+
+def _blocks(engine: TaskRunner, pieces: Sequence[SpilledPiece], dropped: Mapping[str, int]) -> Blocks:
+    blocks = Blocks(Rows(engine, pieces, [piece.rows for piece in pieces]))
+    return blocks.then([_without_dropped] * len(blocks)) if dropped.keys() - {"malformed"} else blocks
 
 
 def _without_dropped(block: Block) -> Block:

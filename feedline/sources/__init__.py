@@ -1,6 +1,7 @@
 """Files and URLs as ordered Arrow partitions, and the kernels that read their values."""
 
 from feedline._table import BadValues, Spelling, apply_na_values, as_numbers, as_text, as_times, unify
+from feedline.sources._file import File as File
 from feedline.sources._file_source import FileSource as FileSource, open_files
 from feedline.sources._listing import natural_key as natural_key
 from feedline.sources._options import SourceOptions

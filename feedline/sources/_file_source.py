@@ -72,6 +72,11 @@ class FileSource(Source):
         )
         self._publish()
 
+    def only(self, files: Sequence[File]) -> "FileSource":
+        """Some of its files, as a source of their own."""
+        name = str(files[0]) + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
+        return FileSource(name, list(files), self._given, [], ())
+
     def fingerprint(self) -> str:
         return json_digest([(file.key, file.fingerprint(), file.partition) for file in self.files])
 

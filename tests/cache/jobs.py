@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 import sys
 
+from feedline import LocalBackend
 from tests.cache.tables import prepare
 
 # Forking from a server that has made the imports is far quicker than starting Python for each job.
@@ -45,14 +46,14 @@ def started(function, *arguments):
 
 
 @contextlib.contextmanager
-def paused(moment, source, cache_dir):
+def paused(moment, source, cache_dir, appended=None):
     """A job that has got as far as one of `MOMENTS`, or "reading". It finishes with its digest and training rows."""
-    with started(_prepare_and_read, moment, source, cache_dir) as job:
+    with started(_prepare_and_read, moment, source, cache_dir, appended) as job:
         assert job.receive() == "paused"
         yield job
 
 
-def _prepare_and_read(pipe, moment, source, cache_dir):
+def _prepare_and_read(pipe, moment, source, cache_dir, appended):
     waits = [moment]
 
     def pause():
@@ -67,5 +68,7 @@ def _prepare_and_read(pipe, moment, source, cache_dir):
 
     sys.addaudithook(audit)
     data = prepare(source, cache_dir)
+    if appended is not None:
+        data = LocalBackend(cache_dir=cache_dir).append(data, appended)
     pause()
     pipe.send((data.digest, data.train.to_arrow().num_rows))
