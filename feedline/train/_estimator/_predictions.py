@@ -134,7 +134,7 @@ class Predicting:
             assert isinstance(feed, TableFeed)
             if not len(feed.table):
                 raise DataError("The data has no rows.")
-            folder = held.enter_context(Cache()._scratch()) if in_files else None
+            folder = held.enter_context(Cache().scratch()) if in_files else None
             if folder:
                 ray_cluster.check_shared(folder)
             by_rank = self.run(partial(_predict_table, feed, self.hooks, folder))

@@ -57,7 +57,7 @@ def share(
         workers = on_ray if _worth_spreading(source) else here
         source.look_for(workers, columns)
         names = source.columns if columns is None else list(dict.fromkeys(map(source.match, columns)))
-        folder = held.enter_context(Cache()._scratch())
+        folder = held.enter_context(Cache().scratch())
         table = _stage(source, workers, names, folder)
         if folder.exists():
             ray_cluster.check_shared(folder, writable=False)
