@@ -13,7 +13,7 @@ from benchmarks.measure import Job, measure
 from benchmarks.targets import TARGETS, Figures, Target
 
 RESULTS = Path(__file__).parent / "results"
-GROUPS = list(dict.fromkeys(target.group for target in TARGETS))
+GROUPS = [*dict.fromkeys(target.group for target in TARGETS), "arena"]
 
 
 def main() -> None:
@@ -44,7 +44,10 @@ def main() -> None:
                 f"{job.label}: {run['seconds']:.2f} s, {run['peak_mb']:,.0f} MB, start-up {run['start_up']:.1f} s",
                 file=sys.stderr,
             )
-    _report(targets, runs)
+    if targets:
+        _report(targets, runs)
+    if "arena" in groups:
+        subprocess.run([sys.executable, "-m", "benchmarks.arena"], check=True)
 
 
 def _report(targets: list[Target], runs: dict[Job, list[Figures]]) -> None:
