@@ -62,6 +62,12 @@ class DateFeature(Feature):
             encoded[nulls_of(values)] = self._fill
         return encoded
 
+    @staticmethod
+    def days(tensor: np.ndarray) -> np.ndarray:
+        """Each row of a tensor as one float64 number, the days since 1970, with NaN for a missing date."""
+        new_year = (tensor[:, 0] - 1970).astype("datetime64[Y]").astype("datetime64[D]").view(np.int64)
+        return np.where(tensor[:, 1] > 0, new_year + (tensor[:, 4] - 1) + tensor[:, 8] / 86_400, np.nan)
+
     def concerns(self) -> list[str]:
         return [] if self.metadata["count"] else ["has no values in the training rows"]
 

@@ -10,21 +10,23 @@ import pyarrow.compute as pc
 import pydantic
 
 from feedline._stats import Counts, Moments, quantiles
-from feedline._support.arrays import filled
+from feedline._support.arrays import filled, validity
 from feedline._table import Spelling, as_numbers
-from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, TensorSpec, register_feature
+from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, Metadata, TensorSpec, register_feature
 
 _LARGEST = float(np.finfo(np.float32).max)
+_MOST_CODES = 4096
 
 
 class NumberOptions(FeatureOptions):
     missing_value_strategy: Literal[
-        "fill_with_const", "fill_with_mean", "fill_with_mode", "ffill", "bfill", "drop_row"
+        "fill_with_const", "fill_with_mean", "fill_with_mode", "keep_nan", "ffill", "bfill", "drop_row"
     ] = "fill_with_const"  # type: ignore[assignment]
     fill_value: pydantic.FiniteFloat = 0.0
     normalization: Literal["zscore", "minmax", "log1p", "iq", "none"] | None = "zscore"
     outlier_strategy: Literal["fill_with_const", "fill_with_mean", "fill_with_mode", "clip"] | None = None
     outlier_threshold: pydantic.PositiveFloat = 3.0
+    codes: bool = False
 
 
 @register_feature("number")
@@ -50,6 +52,9 @@ class NumberFeature(Feature):
         if "fill_with_mode" in (options.missing_value_strategy, options.outlier_strategy):
             values, _ = (yield partial(_count_finite, limit=1)).most_common()
             metadata["mode"] = values[0].as_py() if len(values) else 0.0
+        if options.codes:
+            values, sizes = (yield partial(_count_finite, limit=_MOST_CODES)).most_common()
+            metadata["codes"], metadata["code_counts"] = values.to_pylist(), sizes.tolist()
         if options.normalization == "iq":
             metadata["q1"], metadata["q2"], metadata["q3"] = yield from quantiles((0.25, 0.5, 0.75), moments.count)
         if options.normalization == "log1p":
@@ -68,11 +73,17 @@ class NumberFeature(Feature):
             if not np.isfinite(encoded).all():
                 numbers = np.nan_to_num(numbers, posinf=self.metadata["max"], neginf=self.metadata["min"])
                 encoded = self._normalize(self._without_outliers(numbers, values)).clip(-_LARGEST, _LARGEST)
+        if self.options.missing_value_strategy == "keep_nan" and values.null_count:
+            encoded[~validity(values)] = np.nan
         return encoded
 
     def encode_value(self, value: Any, spelling: Spelling) -> np.ndarray | np.generic:
         linear = self.options.normalization != "log1p" and not self.options.outlier_strategy
-        if linear and (value is None or isinstance(value, int | float)):
+        if (
+            linear
+            and self.options.missing_value_strategy != "keep_nan"
+            and (value is None or isinstance(value, int | float))
+        ):
             shift, scale = self._line
             encoded = ((self._fill if value is None or math.isnan(value) else value) - shift) / scale
             if abs(encoded) < _LARGEST:
@@ -85,6 +96,29 @@ class NumberFeature(Feature):
         if self.options.normalization == "log1p":
             numbers = np.copysign(np.expm1(np.abs(numbers)), numbers)
         return pa.array(numbers)
+
+    @cached_property
+    def missing_code(self) -> float | None:
+        """The tensor's value for a missing number: NaN under `keep_nan`, or None if training saw no such value."""
+        if self.options.missing_value_strategy == "keep_nan":
+            return math.nan
+        fills = self.options.missing_value_strategy.startswith("fill_with")
+        return float(self.encode(pa.nulls(1, pa.float64()))[0]) if fills and self.metadata["missing"] else None
+
+    def with_nan(self, tensor: np.ndarray) -> np.ndarray:
+        """The tensor with NaN for its missing numbers, and for any that equal the number that fills them."""
+        return tensor if self.missing_code is None else np.where(tensor == self.missing_code, np.float32("nan"), tensor)
+
+    @cached_property
+    def codes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Under the option `codes`, the commonest values as the tensor holds them, ascending, and the rows of each."""
+        values, at = np.unique(self.encode(pa.array(self.metadata.get("codes", []), pa.float64())), return_inverse=True)
+        return values, np.bincount(at, self.metadata.get("code_counts", [])).astype(np.int64)
+
+    @property
+    def statistics(self) -> Metadata:
+        # The codes change no tensor.
+        return {name: value for name, value in self.metadata.items() if name not in ("codes", "code_counts")}
 
     def concerns(self) -> list[str]:
         found = []

@@ -1,11 +1,14 @@
 import datetime
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given, strategies as st
 
 from feedline.errors import ConfigError
 from tests.fitting import fitted, tensors
+from tests.tables import config, feature, tensor
 
 LEAP_DAY = [2024, 2, 29, 3, 60, 23, 5, 9, 83109]
 
@@ -35,3 +38,10 @@ def test_a_missing_date_is_fixed():
     assert tensors(feature, [None, "03|2021"]).tolist() == [LEAP_DAY, [2021, 3, 1, 0, 60, 0, 0, 0, 0]]
     with pytest.raises(ConfigError, match="fill_value"):
         tensors(fitted("date", ["2020-01-01"], fill_value="soon"), [None])
+
+
+def test_a_date_s_tensor_is_also_one_number(local):
+    frame = pd.DataFrame({"day": ["1969-12-31", None, "2024-03-01 06:00"], "y": [0, 1, 2]})
+    data = local.preprocess(training_set=frame, config=config(feature("day", "date"), outputs=[feature("y", "number")]))
+    days = data.preprocessor.inputs[0].days(np.stack(tensor(data, "day")))
+    np.testing.assert_array_equal(days, [-1, np.nan, 19_783.25])
