@@ -60,6 +60,13 @@ class RayTasks(TaskRunner):
         return [results[handle] for handle in handles]
 
 
+def in_order(dataset: Any) -> Any:
+    """A Ray Dataset's blocks, computed. Left to itself, Ray Data hands them over as they happen to finish."""
+    dataset = type(dataset).copy(dataset)
+    dataset.context.execution_options.preserve_order = True
+    return dataset.materialize()
+
+
 def _stop(ray: Any, pending: list[Handle]) -> None:
     for handle in pending:
         with contextlib.suppress(Exception):  # it may be done by now, or be no task's result at all

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import sys
 from typing import Any
 
 from feedline.errors import MissingExtraError
@@ -13,6 +14,11 @@ def installed(module: str) -> bool:
         return importlib.util.find_spec(module) is not None
     except (ImportError, ValueError):
         return False
+
+
+def is_instance_of(data: Any, module: str, *classes: str) -> bool:
+    """Whether `data` is of one of these classes of an optional library. Imports nothing."""
+    return module in sys.modules and isinstance(data, tuple(getattr(sys.modules[module], name) for name in classes))
 
 
 def how_to_install(extra: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from feedline._execution import Handle, RayTasks, TaskRunner, identity, local_cpus
+from feedline._execution import Handle, RayTasks, TaskRunner, identity, in_order, local_cpus
 from feedline._support.extras import require
 from feedline._support.options import Options
 from feedline._support.registry import Registry
@@ -169,21 +169,22 @@ class DataFrameEngine(TaskRunner):
         return self.reset_index(self.from_partitions(read_parquet(self, path, self.storage_options)))
 
     def to_ray_dataset(self, df: Frame) -> Any:
-        self._ray_tasks.connect()
+        self.ray_tasks.connect()
         return require("ray.data", "ray").from_pandas_refs(self._to_ray_objects(self.partitions(df)))
 
     def from_ray_dataset(self, dataset: Any) -> Frame:
         return self.reset_index(self.from_partitions(self._from_ray_objects(in_order(dataset).to_pandas_refs())))
 
     @property
-    def _ray_tasks(self) -> RayTasks:
+    def ray_tasks(self) -> RayTasks:
+        """Plain Ray tasks. They connect at their first use, and `stop` lets go."""
         return self.__dict__.setdefault("_ray", RayTasks())
 
     def _to_ray_objects(self, handles: Sequence[Handle]) -> list[Any]:
-        return [self._ray_tasks.connect().put(partition) for partition in self.gather(handles)]
+        return [self.ray_tasks.connect().put(partition) for partition in self.gather(handles)]
 
     def _from_ray_objects(self, objects: Sequence[Any]) -> list[Handle]:
-        return [self.submit(partial(identity, partition)) for partition in self._ray_tasks.gather(objects)]
+        return [self.submit(partial(identity, partition)) for partition in self.ray_tasks.gather(objects)]
 
 
 class _EngineChoice(Options):
@@ -198,13 +199,6 @@ def get_engine(config: DataFrameEngine | str | Mapping[str, Any] | None = None) 
         return config
     choice = _EngineChoice.parse({"type": config} if isinstance(config, str) else config, "processor")
     return ENGINES.create(choice.type, choice.model_extra or {})
-
-
-def in_order(dataset: Any) -> Any:
-    """A Ray Dataset's blocks, computed. Left to itself, Ray Data hands them over as they happen to finish."""
-    dataset = type(dataset).copy(dataset)
-    dataset.context.execution_options.preserve_order = True
-    return dataset.materialize()
 
 
 def is_pandas(data: Any) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 
 from feedline._execution import (
     Cluster,
+    DaskTasks,
     Handle,
     OnDone,
     OnRay,
@@ -18,16 +19,14 @@ from feedline._execution import (
     Shared,
     T,
     Threads,
-    delayed,
     fetch,
     identity,
+    keeping_objects,
     ray_cluster,
+    users_client,
 )
 from feedline._support.extras import require
 from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
-
-# Otherwise Dask turns every column of objects, lists and bytes included, into text.
-_OBJECTS_STAY = {"dataframe.convert-string": False}
 
 _started: dict["DaskEngine", contextlib.ExitStack] = {}
 """In order, each with what undoes its changes to Dask's settings."""
@@ -35,7 +34,14 @@ _started: dict["DaskEngine", contextlib.ExitStack] = {}
 
 @register_engine("dask")
 class DaskEngine(DataFrameEngine):
-    """Dask on Ray; with `use_ray=False` on threads; with `address` on that `distributed` scheduler or client."""
+    """Dask frames, with their tasks on Ray, on threads or on a `distributed` cluster.
+
+    Args:
+        parallelism: Into how many partitions work is divided. By default one for each CPU.
+        persist: Whether `persist` holds a frame's partitions on the workers.
+        use_ray: Whether tasks run on Ray, as by default, or on this process's threads.
+        address: A `distributed` scheduler's address, or a client, to run on instead.
+    """
 
     def __init__(
         self,
@@ -51,15 +57,21 @@ class DaskEngine(DataFrameEngine):
         self.run_on(address=address, use_ray=_use_ray if use_ray is None else use_ray)
 
     def run_on(self, *, address: Any = None, use_ray: bool = False) -> None:
-        """Choose the scheduler, before the engine is started."""
+        """Choose the scheduler, before the engine is started.
+
+        Args:
+            address: A `distributed` scheduler's address, or a client.
+            use_ray: Without an address: whether tasks run on Ray, or on threads.
+        """
         self.address = address
         self.use_ray = use_ray and address is None
         self.in_process = address is None and not use_ray
-        self._scheduler: Scheduler
+        scheduler: Scheduler
         if address is not None:
-            self._scheduler = Cluster(address)
+            scheduler = Cluster(address)
         else:
-            self._scheduler = OnRay(self._ray_tasks) if use_ray else Threads(lambda: self.parallelism)
+            scheduler = OnRay(self.ray_tasks) if use_ray else Threads(lambda: self.parallelism)
+        self.dask_tasks = DaskTasks(scheduler)
 
     def start(self) -> None:
         """Make this engine Dask's default until `stop`, so that the user's own `compute()` runs on it too."""
@@ -75,24 +87,24 @@ class DaskEngine(DataFrameEngine):
             later.append(engine)
         for engine in reversed(later[:-1]):
             engine.start()
-        self._scheduler.close()
-        self._ray_tasks.close()
+        self.dask_tasks.scheduler.close()
+        self.ray_tasks.close()
 
     @property
     def cpus(self) -> int:
-        return self._scheduler.cpus
+        return self.dask_tasks.parallelism
 
     def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle:
-        return delayed(fn, *inputs)
+        return self.dask_tasks.submit(fn, *inputs)
 
     def gather(self, handles: Sequence[Handle], on_done: OnDone = None) -> list[Any]:
-        return self._scheduler.gather(handles, on_done)
+        return self.dask_tasks.gather(handles, on_done)
 
     def keep(self, handles: Sequence[Handle]) -> list[Handle]:
-        return self._scheduler.keep(handles)
+        return self.dask_tasks.keep(handles)
 
     def share(self, value: T) -> Shared[T]:
-        return self._ray_tasks.share(value) if self.use_ray else super().share(value)
+        return self.ray_tasks.share(value) if self.use_ray else super().share(value)
 
     @property
     def df_lib(self) -> Any:
@@ -103,21 +115,26 @@ class DaskEngine(DataFrameEngine):
         return require("dask.array", "dask")
 
     def from_pandas(self, df: pd.DataFrame | pd.Series) -> Frame:
-        with require("dask", "dask").config.set(_OBJECTS_STAY):
+        with keeping_objects():
             # Left to itself Dask sorts by the index. A sorted one it may use, to align columns without a shuffle.
             return self.df_lib.from_pandas(df, npartitions=self.parallelism, sort=df.index.is_monotonic_increasing)
 
     def compute(self, data: Any) -> Any:
         if not require("dask", "dask").is_dask_collection(data):
             return data
-        with self._as_default(), ray_cluster.unwrapping():
+        with self.dask_tasks.as_default(), ray_cluster.unwrapping():
             return data.compute()
 
     def partitions(self, df: Frame) -> list[Handle]:
-        with self._as_default():
-            return list((self.from_pandas(df) if is_pandas(df) else df).to_delayed())
+        return self.dask_tasks.partitions(self.from_pandas(df) if is_pandas(df) else df)
 
     def from_partitions(self, handles: Sequence[Handle], divisions: Any = None) -> Frame:
+        """The inverse of `partitions`. The tasks have run when this returns.
+
+        Args:
+            handles: Tasks that each give a pandas object, in row order.
+            divisions: Dask's bounds of each partition's index. They are kept only if they hold.
+        """
         handles = self.keep(handles)
         outlines = self.gather([self.submit(_outline, handle) for handle in handles])
         if divisions:  # The tasks may have changed the index.
@@ -128,7 +145,7 @@ class DaskEngine(DataFrameEngine):
         meta = next((empty for rows, empty in outlines if rows), outlines[0][1])
         handles = [h if rows else self.submit(meta.copy) for h, (rows, _) in zip(handles, outlines, strict=True)]
         handles = [self.submit(fetch, handle) for handle in handles] if self.use_ray else handles
-        with require("dask", "dask").config.set(_OBJECTS_STAY):
+        with keeping_objects():
             return self.df_lib.from_delayed(handles, meta=meta, divisions=divisions, verify_meta=False)
 
     def parallelize(self, data: Frame) -> Frame:
@@ -153,14 +170,14 @@ class DaskEngine(DataFrameEngine):
         if meta is None:
             # Dask would find the result's type by calling `map_fn` on made-up rows.
             return self._from_partitions_like(series, partial(self.submit, map_fn))
-        with self._as_default():
+        with self.dask_tasks.as_default():
             return series.map_partitions(map_fn, meta=meta)
 
     def df_like(self, df: Frame, proc_cols: Mapping[Any, Frame]) -> Frame:
         df = self.from_pandas(df) if is_pandas(df) else df
         series = {name: each for name, each in proc_cols.items() if isinstance(each, pd.Series | self.df_lib.Series)}
         if df.known_divisions and all(getattr(each, "divisions", None) == df.divisions for each in series.values()):
-            with self._as_default():
+            with self.dask_tasks.as_default():
                 return super().df_like(df, proc_cols)
         # Otherwise Dask would align the columns by a shuffle, which loses the rows' order.
         handles, *parts = self._kept_together([df, *series.values()])
@@ -175,7 +192,7 @@ class DaskEngine(DataFrameEngine):
 
     def _kept_together(self, frames: list[Frame]) -> list[list[Handle]]:
         """Each frame's partitions, from one run of whatever work the frames share."""
-        with self._as_default():
+        with self.dask_tasks.as_default():
             lazy = [self.from_pandas(each) if is_pandas(each) else each for each in frames]
             tasks = [each.to_delayed(optimize_graph=False) for each in lazy]
         kept = iter(self.keep([self.submit(identity, task) for task in itertools.chain(*tasks)]))
@@ -193,28 +210,31 @@ class DaskEngine(DataFrameEngine):
         return [self.submit(pd.Series.reindex, whole, index) for index in indexes]
 
     def _from_partitions_like(self, df: Frame, task: Callable[[Handle], Handle]) -> Frame:
-        with self._as_default():
+        with self.dask_tasks.as_default():
             df = df.optimize()  # this may join partitions, so the divisions are read after it
             handles = [task(handle) for handle in df.to_delayed(optimize_graph=False)]
         return self.from_partitions(handles, df.divisions if df.known_divisions else None)
 
     def _to_ray_objects(self, handles: Sequence[Handle]) -> list[Any]:
-        scheduler = self._scheduler
+        scheduler = self.dask_tasks.scheduler
         return scheduler.objects(handles) if isinstance(scheduler, OnRay) else super()._to_ray_objects(handles)
 
     def _from_ray_objects(self, objects: Sequence[Any]) -> list[Handle]:
-        scheduler = self._scheduler
+        scheduler = self.dask_tasks.scheduler
         return scheduler.handles(objects) if isinstance(scheduler, OnRay) else super()._from_ray_objects(objects)
 
-    @contextlib.contextmanager
-    def _as_default(self) -> Iterator[None]:
-        with require("dask", "dask").config.set(_OBJECTS_STAY), self._scheduler.as_default():
-            yield
+
+def dask_engine_for(engine: DataFrameEngine) -> DaskEngine:
+    """An engine on the scheduler where a Dask frame that is given to `engine` may live."""
+    tasks = DaskTasks.for_frames_given_to(engine)
+    if isinstance(engine, DaskEngine) and tasks is engine.dask_tasks:
+        return engine
+    return DaskEngine(use_ray=False, address=users_client())
 
 
 def _is_default_until_closed(engine: DaskEngine) -> contextlib.ExitStack:
     stack = contextlib.ExitStack()
-    stack.enter_context(engine._as_default())
+    stack.enter_context(engine.dask_tasks.as_default())
     return stack
 
 

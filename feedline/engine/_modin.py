@@ -1,13 +1,12 @@
 """Modin on Ray: a frame's row partitions are Ray objects, and the pipeline's tasks run beside them."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-from types import FunctionType, MethodType
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from feedline._execution import Handle, OnDone, Shared, T, local_cpus, ray_cluster
+from feedline._execution import Handle, OnDone, Shared, T, local_cpus, modin_frames, ray_cluster
 from feedline._support.extras import require
 from feedline._table import cut
 from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
@@ -16,27 +15,23 @@ from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_en
 @register_engine("modin")
 class ModinEngine(DataFrameEngine):
     def start(self) -> None:
-        require("modin", "modin")
-        # Connected first, or Modin starts a Ray of its own that listens on every interface.
-        self._ray_tasks.connect()
-        _send_functions_by_value()
-        require("modin.config", "modin").Engine.put("Ray")
+        modin_frames.start(self.ray_tasks)
 
     def stop(self) -> None:
-        self._ray_tasks.close()
+        self.ray_tasks.close()
 
     @property
     def cpus(self) -> int:
-        return self._ray_tasks.parallelism if ray_cluster.is_connected() else local_cpus()
+        return self.ray_tasks.parallelism if ray_cluster.is_connected() else local_cpus()
 
     def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle:
-        return self._ray_tasks.submit(fn, *inputs)
+        return self.ray_tasks.submit(fn, *inputs)
 
     def gather(self, handles: Sequence[Handle], on_done: OnDone = None) -> list[Any]:
-        return self._ray_tasks.gather(handles, on_done)
+        return self.ray_tasks.gather(handles, on_done)
 
     def share(self, value: T) -> Shared[T]:
-        return self._ray_tasks.share(value)
+        return self.ray_tasks.share(value)
 
     @property
     def df_lib(self) -> Any:
@@ -44,7 +39,7 @@ class ModinEngine(DataFrameEngine):
         return require("modin.pandas", "modin")
 
     def from_pandas(self, df: pd.DataFrame | pd.Series) -> Frame:
-        put = self._ray_tasks.connect().put
+        put = self.ray_tasks.connect().put
         ranges = cut(0, len(df), -(-len(df) // self.parallelism)) if len(df) else [(0, 0)]
         return self.from_partitions([put(df.iloc[start:stop]) for start, stop in ranges])
 
@@ -54,12 +49,9 @@ class ModinEngine(DataFrameEngine):
     def partitions(self, df: Frame) -> list[Handle]:
         if is_pandas(df):
             df = self.from_pandas(df)
-        if df.empty:  # Modin keeps no partitions for it
-            return [self._ray_tasks.connect().put(self.compute(df))]
-        if isinstance(df, self.df_lib.Series):
-            return [self.submit(partial(_as_series, df.name), handle) for handle in self.partitions(df.to_frame())]
-        grid = self._partition_api.unwrap_partitions(df)
-        return [self.submit(partial(_side_by_side, df.columns), *row) for row in grid]
+        if not isinstance(df, self.df_lib.Series):
+            return modin_frames.partitions(self.ray_tasks, df)
+        return [self.submit(partial(_as_series, df.name), handle) for handle in self.partitions(df.to_frame())]
 
     def from_partitions(self, handles: Sequence[Handle]) -> Frame:
         outlines = self.gather([self.submit(_outline, handle) for handle in handles])
@@ -71,7 +63,7 @@ class ModinEngine(DataFrameEngine):
         if isinstance(empty, pd.Series):
             frame = self.from_partitions([self.submit(_as_frame, block) for block in blocks])
             return frame.iloc[:, 0].rename(empty.name)
-        return self._partition_api.from_partitions(
+        return modin_frames.partition_api(self.ray_tasks).from_partitions(
             list(blocks),
             axis=0,
             index=indexes[0].append(list(indexes[1:])),
@@ -86,11 +78,6 @@ class ModinEngine(DataFrameEngine):
         ]
         return self.df_lib.concat(columns, axis=1).set_axis(list(proc_cols), axis=1) if columns else df[[]]
 
-    @property
-    def _partition_api(self) -> Any:
-        self.start()
-        return require("modin.distributed.dataframe.pandas", "modin")
-
     def _to_ray_objects(self, handles: Sequence[Handle]) -> list[Any]:
         return list(handles)
 
@@ -98,27 +85,9 @@ class ModinEngine(DataFrameEngine):
         return list(objects)
 
 
-@cache
-def _send_functions_by_value() -> None:
-    """Modin would put its own functions in Ray's object store, and go on using them after that cluster has ended."""
-    wrapper = require("modin.core.execution.ray.common", "modin").RayWrapper
-    put = wrapper.put
-
-    def put_unless_small(data: Any, **options: Any) -> Any:
-        function = data.__func__ if isinstance(data, MethodType) and isinstance(data.__self__, type) else data
-        small = isinstance(function, FunctionType) and not (function.__closure__ and "<locals>" in data.__qualname__)
-        return data if small else put(data, **options)
-
-    wrapper.put = staticmethod(put_unless_small)
-
-
 def _outline(partition: Any) -> tuple[pd.Index, Any]:
     """What Modin keeps on the driver: a partition's index and columns."""
     return partition.index, partition.iloc[:0].copy()
-
-
-def _side_by_side(columns: pd.Index, *blocks: pd.DataFrame) -> pd.DataFrame:
-    return pd.concat(blocks, axis=1).set_axis(columns, axis=1)
 
 
 def _as_series(name: Any, partition: pd.DataFrame) -> pd.Series:

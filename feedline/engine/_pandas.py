@@ -24,7 +24,7 @@ class PandasEngine(DataFrameEngine):
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
-        self._ray_tasks.close()
+        self.ray_tasks.close()
 
     def set_parallelism(self, parallelism: int | None) -> None:
         super().set_parallelism(parallelism)
