@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from feedline._storage import Location
 from feedline._support.extras import require
-from feedline.engine import PandasEngine, on_threads, open_source
+from feedline.engine import PandasEngine, on_threads
 from feedline.errors import DataError
 from feedline.preprocessing import (
     Config,
@@ -24,7 +24,7 @@ from feedline.preprocessing import (
     stage_sources,
     unfitted_features,
 )
-from feedline.sources import Source
+from feedline.sources import Source, open_source
 from feedline.split import TRAIN
 
 __all__ = ["FeedlineTransformer"]

@@ -38,21 +38,36 @@ class TaskRunner(ABC):
 
     @abstractmethod
     def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle:
-        """A task that calls `fn` with the results of other tasks. It may start now, or when it is gathered."""
+        """A task. It may start now, or when it is gathered.
+
+        Args:
+            fn: Is called on a worker, with the results of `inputs`.
+            *inputs: Other tasks.
+        """
 
     @abstractmethod
     def gather(self, handles: Sequence[Handle], on_done: OnDone = None) -> list[Any]:
-        """The tasks' results, in order. `on_done` hears each one's index and result as it finishes.
+        """The tasks' results, in order. The first failure stops the others, and is raised once none is running.
 
-        The first failure stops the others, and is raised once none of them is running.
+        Args:
+            handles: What `submit` returned for each task.
+            on_done: Hears each task's index and result as it finishes.
         """
 
     def keep(self, handles: Sequence[Handle]) -> list[Handle]:
-        """Handles to the same results that can be used again without running the tasks again."""
+        """Handles to the same results that can be used again without running the tasks again.
+
+        Args:
+            handles: What `submit` returned for each task.
+        """
         return list(handles)
 
     def share(self, value: T) -> Shared[T]:
-        """A large value for many tasks, such as a model. Each worker unpacks it once."""
+        """A large value for many tasks. Each worker unpacks it once.
+
+        Args:
+            value: Anything that can be pickled, such as a model.
+        """
         return Shared(value) if self.in_process else shipped(value)
 
     def map(
@@ -63,9 +78,13 @@ class TaskRunner(ABC):
         stage: str | None = None,
         rows_of: Callable[[T], int] | None = None,
     ) -> list[T]:
-        """`fn` of each item, in order. `stage` names the work in progress reports.
+        """A function's result for each item, in order.
 
-        With `rows_of`, which says how many rows a result stands for, their total is estimated as results come in.
+        Args:
+            fn: Takes one item, on a worker.
+            items: One for each task.
+            stage: What progress reports call the work. By default there are none.
+            rows_of: Says how many rows a result stands for, so that their total is estimated as results come in.
         """
         handles = [self.submit(partial(fn, item)) for item in items]
         if stage is None or rows_of is None:
@@ -82,7 +101,13 @@ class TaskRunner(ABC):
             return self.gather(handles, count)
 
     def run(self, handles: Sequence[Handle], *, stage: str | None, rows: Sequence[int] | None = None) -> list[Any]:
-        """`gather`, reporting progress in each task's `rows`, or else in partitions."""
+        """`gather`, with progress reports.
+
+        Args:
+            handles: What `submit` returned for each task.
+            stage: What the reports call the work, or None for none.
+            rows: How many rows each task stands for. By default, tasks are counted.
+        """
         if stage is None:
             return self.gather(handles)
         sizes = [1] * len(handles) if rows is None else rows
@@ -90,7 +115,12 @@ class TaskRunner(ABC):
             return self.gather(handles, lambda index, _: bar.advance(sizes[index]))
 
     def reduce(self, handles: Iterable[Handle], merge: Callable[[list[Any]], Any]) -> Handle:
-        """A task for the `merge` of these tasks' results, taken a few neighbours at a time."""
+        """One task for the merge of these tasks' results, taken a few neighbours at a time.
+
+        Args:
+            handles: What `submit` returned for each task.
+            merge: Makes one result of a list of neighbouring ones.
+        """
         level = list(handles)
         while True:
             level = [
@@ -101,7 +131,13 @@ class TaskRunner(ABC):
                 return level[0]
 
     def shuffle(self, handles: Sequence[Handle], keys: int, merge: Callable[[list[Any]], Any]) -> list[Handle]:
-        """Each task gives a list of `keys` values. For each key, a task for the `merge` of all its values."""
+        """For each key, a task for the merge of all its values.
+
+        Args:
+            handles: Tasks that each give a list with one value for each key.
+            keys: How many keys there are.
+            merge: Makes one value of a list of them.
+        """
         return [self.reduce((self.submit(itemgetter(key), each) for each in handles), merge) for key in range(keys)]
 
 

@@ -34,7 +34,12 @@ _DECORATIONS = (
 
 
 def as_numbers(array: pa.Array | pa.ChunkedArray, spelling: Spelling) -> pa.Array:
-    """float64 values, with nulls for NaN, blanks and markers such as `n/a`. Anything else is `BadValues`."""
+    """float64 values, with nulls for NaN, blanks and markers such as `n/a`. Anything else is `BadValues`.
+
+    Args:
+        array: A column's values, of any Arrow type.
+        spelling: How the column writes its values as text.
+    """
     array = contiguous(array)
     kind = array.type
     if pa.types.is_dictionary(kind):

@@ -10,7 +10,11 @@ from feedline._table._values import contiguous, is_text, null_where, on_dictiona
 
 
 def as_text(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """Strings, with nulls for NaN and for empty text. A dictionary stays one, with distinct entries and no null."""
+    """Strings, with nulls for NaN and for empty text. A dictionary stays one, with distinct entries and no null.
+
+    Args:
+        array: A column's values, of any Arrow type.
+    """
     array = contiguous(array)
     kind = array.type
     if pa.types.is_dictionary(kind):
@@ -42,7 +46,12 @@ def plain_text(array: pa.Array | pa.ChunkedArray) -> pa.StringArray:
 
 
 def apply_na_values(table: pa.Table, na_values: Sequence[str] | None) -> pa.Table:
-    """Null the text and the numbers that `na_values` lists."""
+    """Null the text and the numbers that `na_values` lists.
+
+    Args:
+        table: Any rows.
+        na_values: The values that mean missing, as text.
+    """
     if not na_values:
         return table
     markers = pa.array(na_values, pa.string())

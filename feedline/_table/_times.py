@@ -55,7 +55,12 @@ def as_times(
 ) -> tuple[pa.Array, pa.Array]:
     """Each value as the clock on the wall showed it, and as UTC; a time with no zone counts as UTC.
 
-    Both are `timestamp[us]`, null where missing. `format` is a `strptime` pattern, which typed columns ignore.
+    Both are `timestamp[us]`, null where missing.
+
+    Args:
+        array: A column's values, of any Arrow type.
+        spelling: How the column writes its values as text.
+        format: A `strptime` pattern, which typed columns ignore. By default it is detected.
     """
     local, instant = _times(contiguous(array), spelling, format).flatten()
     return local, instant

@@ -17,6 +17,9 @@ def unify(tables: Sequence[pa.Table]) -> pa.Table:
 
     Types are widened (null to anything, int32 to int64 to float64). Where no type holds all the values exactly,
     the column becomes text.
+
+    Args:
+        tables: At least one. The first decides the order of the columns.
     """
     if all(table.schema == tables[0].schema for table in tables):
         return pa.concat_tables(tables)

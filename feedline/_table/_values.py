@@ -39,7 +39,13 @@ class Spelling:
 
 
 class BadValues(DataError):
-    """Values that cannot be read as asked. `value` is the first, and `cause` completes a sentence about it."""
+    """Values that cannot be read as asked.
+
+    Args:
+        positions: Where they are in the array.
+        value: The first of them.
+        cause: Completes a sentence about `value`.
+    """
 
     def __init__(self, positions: np.ndarray, value: Any, cause: str) -> None:
         super().__init__(positions, value, cause)

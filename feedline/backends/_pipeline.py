@@ -7,7 +7,7 @@ from typing import Any
 from feedline.backends._request import Request, dependencies_of
 from feedline.backends._results import manifest_of, prepared_from, with_earlier_segments
 from feedline.cache import Cache, EntryFolder, write_parts
-from feedline.engine import DataFrameEngine, open_source
+from feedline.engine import DataFrameEngine
 from feedline.loader import PreparedData
 from feedline.preprocessing import (
     Config,
@@ -23,7 +23,7 @@ from feedline.preprocessing import (
     unfitted_features,
     unknown_category_notes,
 )
-from feedline.sources import Source
+from feedline.sources import Source, open_source
 
 
 @dataclass(frozen=True)

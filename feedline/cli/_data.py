@@ -18,8 +18,8 @@ _EXAMPLE_LENGTH = 30
 
 def inspect(data: Data, as_json: Json = False, *, task: Task, running: Running, reading: Reading) -> None:
     """Show how the data is read, and the config that is inferred from it."""
-    from feedline.engine import open_source
     from feedline.preprocessing import Parser, build_features, resolve
+    from feedline.sources import open_source
 
     with working():
         given = task.load(reading, running, required=False)

@@ -14,6 +14,12 @@ from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_en
 
 @register_engine("modin")
 class ModinEngine(DataFrameEngine):
+    """Modin frames, with the tasks on Ray.
+
+    Args:
+        parallelism: Into how many partitions work is divided. By default one for each CPU.
+    """
+
     def start(self) -> None:
         modin_frames.start(self.ray_tasks)
 

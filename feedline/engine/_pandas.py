@@ -13,6 +13,12 @@ from feedline.engine._base import DataFrameEngine, Frame, register_engine
 
 @register_engine("pandas")
 class PandasEngine(DataFrameEngine):
+    """Pandas frames, with the tasks on this process's threads.
+
+    Args:
+        parallelism: Into how many partitions work is divided. By default one for each CPU.
+    """
+
     partitioned = False
     in_process = True
     _pool: ThreadPoolExecutor | None = None

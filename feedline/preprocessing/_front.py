@@ -6,10 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedline.engine import on_threads, open_source
+from feedline.engine import on_threads
 from feedline.preprocessing._config import Config
 from feedline.preprocessing._inference import resolve
-from feedline.sources import SourceOptions
+from feedline.sources import SourceOptions, open_source
 
 logger = logging.getLogger("feedline")
 

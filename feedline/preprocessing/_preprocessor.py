@@ -17,7 +17,7 @@ from feedline._storage import Location, StoredFormat, translate_damage
 from feedline._support.hashing import json_digest
 from feedline._support.messages import listed
 from feedline._table import BadValues, RowRange, Spelling, null_where
-from feedline.engine import DataFrameEngine, on_threads, open_source
+from feedline.engine import DataFrameEngine, on_threads
 from feedline.errors import DataError, FeedlineWarning, SourceNotFoundError
 from feedline.preprocessing._census import Census
 from feedline.preprocessing._encoding import Encoder, tensor_column
@@ -25,7 +25,7 @@ from feedline.preprocessing._parser import Parser
 from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._base import FEATURES, Metadata
 from feedline.preprocessing.features._vocabulary import UNKNOWN
-from feedline.sources import TOTALS_NOTE, UNITS_NOTE, Chunk, Source, SourceOptions, normalize_name
+from feedline.sources import TOTALS_NOTE, UNITS_NOTE, Chunk, Source, SourceOptions, normalize_name, open_source
 
 _FORMAT = StoredFormat("feedline-preprocessor", version=1)
 

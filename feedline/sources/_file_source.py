@@ -34,9 +34,13 @@ def open_files(
     *,
     optional: Collection[str] = (),
 ) -> Source:
-    """Open a file, folder, glob or URL, or a list of them, as one table.
+    """Open files as one table.
 
-    `optional` are those of `options.names` that a file without a header may lack, such as the target at prediction.
+    Args:
+        urls: A file, folder, glob or URL, or a list of them.
+        options: How to read them. By default, everything is detected.
+        storage_options: What fsspec needs for a URL, such as credentials.
+        optional: Those of `options.names` that a file without a header may lack, such as the target at prediction.
     """
     urls = [urls] if isinstance(urls, str | os.PathLike | Location) else urls
     if not urls or "" in urls:

@@ -25,7 +25,7 @@ def open_source(
     urls = data if isinstance(data, list | tuple) else [data]
     if urls and all(isinstance(url, str | os.PathLike) for url in urls):
         return open_files(data, options, storage_options, optional=optional)
-    if frame := open_frame(data, engine, options):
+    if (frame := open_frame(data, engine, options)) is not None:
         return frame
     raise ConfigError(
         "A source is a path, glob, folder or URL, a pandas, Dask, Modin, Polars or Spark frame, an Arrow table or "

@@ -38,28 +38,50 @@ class Workers(Protocol):
         stage: str | None = None,
         rows_of: Callable[[T], int] | None = None,
     ) -> list[T]:
-        """`fn` of each item, in order. Progress reports name the `stage`, and count each result's `rows_of`."""
+        """A function's result for each item, in order.
+
+        Args:
+            fn: Takes one item, on a worker.
+            items: One for each task.
+            stage: What progress reports call the work. By default there are none.
+            rows_of: Says how many rows a result stands for.
+        """
 
 
 @dataclass(frozen=True)
 class InProcess:
-    """Runs tasks one after another, in the calling thread."""
+    """Runs tasks one after another, in the calling thread.
+
+    Args:
+        parallelism: Into how many partitions work is divided.
+    """
 
     parallelism: int = 1
 
     def map(self, fn: Callable[[Any], T], items: Sequence[Any], **progress: Any) -> list[T]:
+        """A function's result for each item, in order.
+
+        Args:
+            fn: Takes one item.
+            items: One for each task.
+            **progress: Ignored: there are no progress reports.
+        """
         return [fn(item) for item in items]
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive rows of a source, some tens of megabytes at most."""
+    """Consecutive rows of a source, some tens of megabytes at most.
+
+    Args:
+        table: The rows.
+        locate: Says where a row of `table` came from, such as "a.csv, line 12". It may be slow: it is for errors.
+        malformed: How many rows were left out under `on_bad_rows: drop`.
+    """
 
     table: pa.Table
     locate: Callable[[int], str]
-    """Where a row of `table` came from, such as "a.csv, line 12". May be slow: it is for errors."""
     malformed: int = 0
-    """How many rows were left out under `on_bad_rows: drop`."""
 
 
 class Source(ABC):
@@ -91,26 +113,43 @@ class Source(ABC):
         repetitive: Collection[str] = (),
         stage: str | None = None,
     ) -> list[T]:
-        """Run `fn` on the workers, once for each partition's chunks, and return its results in row order.
+        """Run a function on the workers, once for each partition, and return its results in row order.
 
-        `fn` must use up its iterator. It may also run on rows whose result is then thrown away. A column's Arrow
-        type may differ between chunks, and the `repetitive` columns may come dictionary-encoded where that is faster.
+        Args:
+            fn: Takes a partition's chunks, and must use them up. It may also run on rows whose result is then thrown
+                away. A column's Arrow type may differ between chunks.
+            workers: Whatever runs the tasks: an engine, or `InProcess()`.
+            columns: The columns that the chunks have, in order.
+            repetitive: Columns that may come dictionary-encoded, where that is faster.
+            stage: What progress reports call the work. By default there are none.
         """
 
     def head(self, rows: int) -> pa.Table:
         """The first rows, whatever the partitioning; perhaps fewer, once they fill `HEAD_BYTES`.
 
         This reads everything, so a large source overrides it.
+
+        Args:
+            rows: How many are wanted.
         """
         return self.read(InProcess()).slice(0, rows)
 
     def look_for(self, workers: Workers, names: Iterable[str] | None = None) -> None:
-        """Add to `columns` those that only later rows have, unless all of `names` are among them already."""
+        """Add to `columns` those that only later rows have.
+
+        Args:
+            workers: Whatever runs the tasks: an engine, or `InProcess()`.
+            names: If all of these are among `columns` already, nothing is read.
+        """
         if names is None or not set(map(normalize_name, names)) <= set(map(normalize_name, self.columns)):
             self._find_later_columns(workers)
 
     def match(self, name: str) -> str:
-        """The column that `name` means: the same, or the only one that differs in case or outer spaces."""
+        """The source's own name for a column.
+
+        Args:
+            name: The same name, or one that differs only in case or outer spaces.
+        """
         if name in self.columns:
             return name
         close = [column for column in self.columns if normalize_name(column) == normalize_name(name)]
@@ -123,7 +162,12 @@ class Source(ABC):
         return close[0]
 
     def read(self, workers: Workers, columns: Sequence[str] | None = None) -> pa.Table:
-        """All the rows, with one schema."""
+        """All the rows, with one schema.
+
+        Args:
+            workers: Whatever runs the tasks: an engine, or `InProcess()`.
+            columns: The columns to read. By default all.
+        """
         self.look_for(workers, columns)
         names = self.columns if columns is None else [self.match(name) for name in columns]
         tables = [table for part in self.map(_tables, workers, names, stage="Reading") for table in part]
@@ -137,7 +181,14 @@ class Source(ABC):
         dates: Sequence[str] = (),
         fallback: Mapping[str, Spelling] | None = None,
     ) -> dict[str, Spelling]:
-        """How each of these columns writes its numbers or dates. `fallback` decides where no row does."""
+        """How each of these columns writes its numbers or dates.
+
+        Args:
+            workers: Whatever runs the tasks: an engine, or `InProcess()`.
+            numbers: The columns to read as numbers.
+            dates: The columns to read as dates.
+            fallback: By column: the spelling to take where no row decides.
+        """
         if not numbers and not dates:
             return {}
         rows = min(SPELLING_ROWS, SPELLING_CELLS // len(self.columns) + 100)

@@ -28,7 +28,12 @@ Evidence = dict[tuple[Kind, str], Counter[str]]
 
 
 def looks_like(array: pa.Array | pa.ChunkedArray, *, share: float = 1.0) -> Kind | None:
-    """What at least `share` of a text sample reads as, under any spelling. Missing values count for nothing."""
+    """What a sample of text reads as, under any spelling. Missing values count for nothing.
+
+    Args:
+        array: The sample.
+        share: How much of it must read so, from 0 to 1.
+    """
     text = tidy(plain_text(array)).drop_null()
     if not len(text) or matches(text, r"(?s).*[\d$€£¥₹].*|(?i)[-+]?inf.*").mean() < share:
         return None

@@ -14,22 +14,41 @@ import pyarrow as pa
 import pydantic
 
 from feedline._execution import Handle
+from feedline._support.extras import is_instance_of
 from feedline._support.options import Options
 from feedline._support.registry import Registry
 from feedline._table import KEY, Assignments, BadValues, Block, Blocks, RowRange, Rows, Rule, Spelling, to_arrow
-from feedline.engine import DataFrameEngine, Frame, dask_engine_for, is_instance_of, open_source
+from feedline.engine import DataFrameEngine, Frame, dask_engine_for
 from feedline.errors import ConfigError, DataError
+from feedline.sources import open_source
 
 SPLITTERS: Registry[Splitter] = Registry("split type", "feedline.splitters")
 
 
 def register_splitter(name: str) -> Callable[[type[Splitter]], type[Splitter]]:
-    """Class decorator: make a `Splitter` available as `split: {type: name}`."""
+    """Class decorator: make a `Splitter` available as `split: {type: name}`.
+
+    Args:
+        name: What configs call it.
+    """
     return SPLITTERS.register(name)
 
 
 def get_splitter(type: str | None = "random", **params: Any) -> Splitter:
-    """The splitter called `type`, made with `params`."""
+    """Make a splitter, which divides rows into train, validation and test.
+
+    Args:
+        type: `"random"`, `"stratify"`, `"datetime"`, `"hash"`, `"fixed"`, or a registered name.
+        **params: That splitter's options, such as `probabilities` and `column`.
+
+    Example:
+        >>> import feedline, pandas
+        >>> table = pandas.DataFrame({"churned": [True] * 10 + [False] * 90})
+        >>> splitter = feedline.get_splitter("stratify", column="churned", probabilities=(0.6, 0.2, 0.2))
+        >>> parts = splitter.split(table, feedline.LocalBackend())
+        >>> [(len(part), int(part["churned"].sum())) for part in parts]
+        [(60, 6), (20, 2), (20, 2)]
+    """
     return SPLITTERS.create(type or "random", params)
 
 
@@ -58,6 +77,9 @@ class Splitter:
     A splitter that looks at one row at a time needs only `required_columns` and a `keys` that returns 0, 1 or 2.
     One that must know the whole table also has a `plan`. One that overrides `split` itself works too, though
     `preprocess` then has to bring every row's position to the driver.
+
+    Args:
+        **params: The splitter's options, which its class's `Options` checks.
     """
 
     Options: ClassVar[Any] = SplitOptions
@@ -76,22 +98,46 @@ class Splitter:
         return [self.options.column] if hasattr(self.options, "column") else []
 
     def has_split(self, split_index: int) -> bool:
-        """Whether part 0, 1 or 2 may get rows."""
+        """Whether a part may get rows.
+
+        Args:
+            split_index: 0 for train, 1 for validation, 2 for test.
+        """
         return not hasattr(self.options, "probabilities") or self.options.probabilities[split_index] > 0
 
     def validate(self, config: Any) -> None:
-        """Raise `ConfigError` if this splitter does not go with the config."""
+        """Raise `ConfigError` if this splitter does not go with the config.
+
+        Args:
+            config: A `Config`, or a dict like one.
+        """
 
     def keys(self, rows: pa.Table, spellings: Mapping[str, Spelling]) -> pa.Array | np.ndarray | None:
-        """What decides each row's part, from `required_columns`. A row's key may not depend on its neighbours."""
+        """What decides each row's part. A row's key may not depend on its neighbours.
+
+        Args:
+            rows: Some rows of `required_columns`.
+            spellings: How each of those columns writes its values.
+        """
         return None
 
     def plan(self, blocks: Blocks, random_seed: int) -> Sequence[Rule]:
-        """A rule for each block. By default the keys are the parts."""
+        """A rule for each block. By default the keys are the parts.
+
+        Args:
+            blocks: The whole table's keys, in blocks of consecutive rows.
+            random_seed: The same seed gives the same split.
+        """
         return [_keys_as_parts] * len(blocks)
 
     def split(self, df: Frame, backend: Any, random_seed: int = 42) -> tuple[Frame, Frame, Frame]:
-        """Train, validation and test, as frames of the engine's own kind. Rows keep their order and index."""
+        """Train, validation and test, as frames of the engine's own kind. Rows keep their order and index.
+
+        Args:
+            df: A pandas frame, or one of the backend's engine.
+            backend: Its engine does the work.
+            random_seed: The same seed gives the same split.
+        """
         engine: DataFrameEngine = backend.df_engine
         if not isinstance(df, pd.DataFrame) and not isinstance(df, engine.df_lib.DataFrame):
             kind = f"{type(df).__module__.partition('.')[0]} {type(df).__name__}"
@@ -119,7 +165,11 @@ class Splitter:
         return train, validation, test
 
     def with_date_formats(self, formats: Mapping[str, str]) -> Splitter:
-        """This splitter, reading each of these columns (by `normalize_name`) in the format that its feature has."""
+        """This splitter, reading each date column in the format that its feature has.
+
+        Args:
+            formats: The formats, by `normalize_name` of the column.
+        """
         return self
 
     @property

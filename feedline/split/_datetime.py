@@ -26,6 +26,15 @@ class DatetimeOptions(ShareOptions):
 
 @register_splitter("datetime")
 class DatetimeSplitter(Splitter):
+    """Trains on the earliest rows, and tests on the latest.
+
+    Args:
+        column: The column of dates or times.
+        probabilities: The shares of train, validation and test. By default `(0.7, 0.1, 0.2)`.
+        datetime_format: A `strptime` format. By default it is detected.
+        fill_value: The date of a row that has none. By default such rows come first.
+    """
+
     Options = DatetimeOptions
 
     @property

@@ -23,6 +23,12 @@ class FixedOptions(SplitOptions):
 
 @register_splitter("fixed")
 class FixedSplitter(Splitter):
+    """Takes each row's part from a column, which is then no feature.
+
+    Args:
+        column: It holds 0, 1 and 2, or train, validation and test. By default `"split"`.
+    """
+
     Options = FixedOptions
     drops_columns = True
 

@@ -28,6 +28,14 @@ class HashOptions(ShareOptions):
 
 @register_splitter("hash")
 class HashSplitter(Splitter):
+    """Puts all rows with one key in one part, whatever rows are added later.
+
+    Args:
+        column: The column of keys, such as a customer's id.
+        probabilities: The shares of the keys for train, validation and test. By default `(0.7, 0.1, 0.2)`.
+        as_text: Whether a key that is a number is hashed as its text. By default it is not.
+    """
+
     Options = HashOptions
 
     def keys(self, rows: pa.Table, spellings: Mapping[str, Spelling]) -> pa.Array:

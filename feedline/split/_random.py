@@ -13,6 +13,12 @@ from feedline.split._shares import block_quotas, deal, part_sizes
 
 @register_splitter("random")
 class RandomSplitter(Splitter):
+    """Deals the rows at random, into parts of exact sizes.
+
+    Args:
+        probabilities: The shares of train, validation and test. By default `(0.7, 0.1, 0.2)`.
+    """
+
     Options = ShareOptions
 
     def plan(self, blocks: Blocks, random_seed: int) -> Sequence[Rule]:

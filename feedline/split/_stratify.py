@@ -22,6 +22,13 @@ class StratifyOptions(ShareOptions):
 
 @register_splitter("stratify")
 class StratifySplitter(Splitter):
+    """Deals the rows at random, so that each part has its share of every class.
+
+    Args:
+        column: The binary or category column that holds the classes.
+        probabilities: The shares of train, validation and test. By default `(0.7, 0.1, 0.2)`.
+    """
+
     Options = StratifyOptions
 
     def validate(self, config: Any) -> None:

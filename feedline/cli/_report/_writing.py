@@ -15,11 +15,10 @@ from feedline.cli._report._findings import LEAK, findings
 from feedline.cli._report._page import render
 from feedline.cli._report._run import Run
 from feedline.cli._report._survey import survey
-from feedline.engine import open_source
 from feedline.errors import CacheError, FeedlineWarning
 from feedline.loader import PreparedData
 from feedline.runs import RECORD, REPORT, read_record
-from feedline.sources import SourceOptions
+from feedline.sources import SourceOptions, open_source
 
 
 class Stopwatch:

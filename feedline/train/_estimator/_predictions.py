@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from feedline._execution import RayTasks, ray_cluster
+from feedline._execution import RayTasks, in_order, ray_cluster
 from feedline._storage import Location
-from feedline._support.extras import require
+from feedline._support.extras import is_instance_of, require
 from feedline._table import overlapping, to_pandas
 from feedline.cache import Cache
-from feedline.engine import DataFrameEngine, ModinEngine, PandasEngine, dask_engine_for, in_order, is_instance_of
+from feedline.engine import DataFrameEngine, ModinEngine, PandasEngine, dask_engine_for
 from feedline.errors import DataError
 from feedline.preprocessing import tensor_column
 from feedline.train._estimator import _spark

@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedline._support.extras import require
-from feedline.engine import by_position, is_instance_of
+from feedline._support.extras import is_instance_of, require
+from feedline.sources import by_position
 
 
 def is_frame(data: Any) -> bool:

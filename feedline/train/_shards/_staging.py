@@ -19,11 +19,11 @@ from feedline._execution import ray_cluster
 from feedline._storage import Location
 from feedline._table import BadValues, Spelling, as_numbers, contiguous, cut, matches, plain_text, unify
 from feedline.cache import Cache
-from feedline.engine import DaskEngine, on_threads, open_source
+from feedline.engine import DaskEngine, on_threads
 from feedline.errors import ConfigError, StorageError
 from feedline.loader import Dataset, PreparedData
 from feedline.preprocessing import lossless_types, telling_values
-from feedline.sources import Chunk, FileSource, Source, Workers, looks_like
+from feedline.sources import Chunk, FileSource, Source, Workers, looks_like, open_source
 from feedline.train._shards._table import Piece, PreparedTable, SharedTable, StagedTable
 
 _PIECE_BYTES = 8 << 20
