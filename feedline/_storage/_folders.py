@@ -14,6 +14,7 @@ import contextlib
 import ctypes
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -68,7 +69,7 @@ def replacing_folder(
     With `outdated`, only those other files go, and the rest of the folder stays.
     """
     finish_replacing(folder)
-    beside = outdated is None and folder.is_local and not (os.path.islink(folder.path) or os.path.ismount(folder.path))
+    beside = outdated is None and draft_home(folder) != folder
     if beside:
         _remove_drafts(folder.parent, [folder.name])
     draft = folder._draft() if beside else (folder / _DRAFT)._draft()
@@ -95,6 +96,28 @@ def replacing_folder(
     except StorageError:
         # Other programs see the folder half replaced, so that is worth a second try.
         commit.install(folder)
+
+
+def draft_home(folder: Location) -> Location:
+    """Where the draft of a whole new folder is written: beside it, if the two may trade places."""
+    path, parent = folder.path, folder.parent.path
+    if not folder.is_local or os.path.islink(path) or os.path.ismount(path):
+        return folder
+    pinned = os.path.exists(path) and (os.path.samefile(path, os.curdir) or not os.access(parent, os.W_OK))
+    return folder if pinned else folder.parent
+
+
+@contextlib.contextmanager
+def probe_file(folder: Location) -> Iterator[Location]:
+    """A hidden file in `folder` for as long as the block runs, to learn whether it can be written, or who sees it."""
+    probe, was_there = (folder / _DRAFT)._draft(), not folder.is_local or folder.exists()
+    probe.write_bytes(b"probe")
+    try:
+        yield probe
+    finally:
+        folder.remove_files([probe.name])
+        if not was_there:
+            folder.remove_if_empty()
 
 
 def committed_files(folder: Location) -> dict[str, Location] | None:
@@ -193,6 +216,8 @@ def _trade_places(draft: Location, folder: Location) -> bool:
         return True
     if os.name != "posix":
         return False
+    with contextlib.suppress(OSError):  # Not every file system has permissions.
+        shutil.copymode(folder.path, draft.path)
     libc, paths = ctypes.CDLL(None), (os.fsencode(draft.path), os.fsencode(folder.path))
     here, swap = -100, 2  # AT_FDCWD; RENAME_EXCHANGE on Linux and RENAME_SWAP on macOS
     if sys.platform == "darwin":

@@ -7,8 +7,9 @@ from typing import Any
 _SECRET_NAME = re.compile(
     r"secret|passw|passphrase|credential|storage_?options|connection_?string|authorization|cookie"
     r"|(^|_)(pwd|pass|auth|sig|signature|sas|jwt)$"
-    r"|(^|api|access|account|auth|private|encryption|license|signing|subscription|master|app|aws|ssh|customer)_?key(_?id)?$"
-    r"|(^|_)token$|(api|access|auth|hf|session|security|refresh|bearer)token$"
+    r"|(^|api|access|account|auth|private|encryption|license|signing|subscription|master|app"
+    r"|aws|ssh|customer|client|hf|openai|wandb)_?key(_?id)?$"
+    r"|(^|_)token$|(api|access|auth|hf|private|session|security|refresh|bearer)token$"
 )
 # A text model's settings have tokens and keys of another kind.
 _PLAIN_NAME = re.compile(
@@ -19,6 +20,7 @@ _PLAIN_NAME = re.compile(
 _USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^\s/:@\[]*:(?!\d*/|\\)(?:(?!://)\S)*@|[^\s/]+@)")
 _WEB_QUERY = re.compile(r"(https?://[^\s?'\"]+)\?[^\s'\"]+")
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)=('[^']*'|"[^"]*"|\{[^}]*\}|[^\s&;?'"]+)""")
+_AUTHORIZATION = re.compile(r"(\bBearer |(?i:authorization): ?\w+ )[\w.~+/=-]{8,}")
 
 
 def is_secret_name(name: object) -> bool:
@@ -34,7 +36,7 @@ def redact(text: str) -> str:
     'postgresql://db/shop?sslmode=require&sslpassword=***'
     """
     text = _WEB_QUERY.sub(r"\1", _USER_AND_PASSWORD.sub("", text))
-    return _ASSIGNMENT.sub(_masked, text)
+    return _ASSIGNMENT.sub(_masked, _AUTHORIZATION.sub(r"\1***", text))
 
 
 def without_secrets(value: Any) -> Any:
@@ -43,8 +45,18 @@ def without_secrets(value: Any) -> Any:
         kept = ((name, each) for name, each in value.items() if not is_secret_name(name))
         return {without_secrets(name): without_secrets(each) for name, each in kept}
     if type(value) in (list, tuple):
-        return type(value)(map(without_secrets, value))
+        kept_items = (each for each, before in zip(value, [None, *value], strict=False) if not _is_secret(each, before))
+        return type(value)(map(without_secrets, kept_items))
     return redact(value) if isinstance(value, str) else value
+
+
+def _is_secret(item: Any, before: Any) -> bool:
+    """Whether a list's item is the value of a flag such as `--password`, or a secret's name with its value."""
+    if isinstance(item, Mapping):
+        return "value" in item and is_secret_name(item.get("name", ""))
+    if type(item) in (list, tuple):
+        return len(item) == 2 and all(isinstance(each, str) for each in item) and is_secret_name(item[0])
+    return isinstance(before, str) and bool(re.fullmatch(r"--[\w-]+", before)) and is_secret_name(before)
 
 
 def _masked(assignment: re.Match[str]) -> str:

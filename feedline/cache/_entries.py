@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -22,7 +21,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from feedline._storage import PARTIAL_NAME, Location, unique_name
-from feedline.cache._leases import LEASE_NAME, Lease, hold, is_live
+from feedline._storage import Lease, hold, is_live
 from feedline.cache._manifest import ATTEMPT_NAME, FILE_NAME, FORMAT, KEY_NAME, MANIFEST, Manifest
 from feedline.errors import CacheError
 
@@ -31,6 +30,8 @@ logger = logging.getLogger("feedline")
 SCRATCH = "scratch"
 LAST_USED = "last-used"
 DAMAGED = "damaged"
+LEASE_NAME = re.compile(rf"({ATTEMPT_NAME.pattern})\.[0-9a-f]{{16}}\.lease")
+"""The group is the attempt that a running job needs."""
 _SWEPT = re.compile(f"{KEY_NAME.pattern}|{SCRATCH}")
 
 
@@ -150,13 +151,13 @@ class EntryFolder:
         for name in set(folders_named(ATTEMPT_NAME, listing)) - leased - current:
             files = self._own_files(name)
             (self.folder / name).remove_files(files)
-            remove_if_empty(self.folder / name)
+            (self.folder / name).remove_if_empty()
             freed += sum(files.values())
         leftovers = [name for name in listing if LEASE_NAME.fullmatch(name) and not is_live(self.folder / name)]
         if leased <= current:  # Nobody is about to write a manifest.
             leftovers += [name for name in listing if _is_draft(name) or (name == LAST_USED and not current)]
         self.folder.remove_files(leftovers)
-        remove_if_empty(self.folder)
+        self.folder.remove_if_empty()
         return freed
 
     def _leased(self) -> set[str]:
@@ -221,7 +222,7 @@ def discard(folder: Location, lease: Lease) -> None:
     with contextlib.suppress(OSError):
         folder.remove()
     lease.release()
-    remove_if_empty(folder.parent)
+    folder.parent.remove_if_empty()
 
 
 def _final_name(name: str) -> str:
@@ -241,9 +242,3 @@ def _modified(file: Location) -> datetime | None:
             return file.fs.modified(file.path).astimezone(UTC)
     except (FileNotFoundError, NotImplementedError):
         return None
-
-
-def remove_if_empty(folder: Location) -> None:
-    if folder.is_local:
-        with contextlib.suppress(OSError):
-            os.rmdir(folder.path)

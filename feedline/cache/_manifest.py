@@ -8,9 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import xxhash
-
-from feedline._storage import Location, StoredFormat
+from feedline._storage import Location, StoredFormat, checksum, translate_damage
 from feedline._support.messages import listed
 from feedline.errors import CacheError
 from feedline.split import PART_NAMES
@@ -56,7 +54,7 @@ class StoredPart:
 
     @property
     def checksum(self) -> str:
-        return xxhash.xxh3_128_hexdigest("".join(each for file in self.files for each in file.checksums).encode())
+        return checksum("".join(each for file in self.files for each in file.checksums).encode())
 
 
 @dataclass(frozen=True)
@@ -95,12 +93,10 @@ class Manifest:
     def read(cls, entry: Location) -> Manifest:
         data = (entry / MANIFEST).read_bytes()
         document = FORMAT.parse(data, entry / MANIFEST)
-        if xxhash.xxh3_128_hexdigest(data.partition(_CONTENT)[2].removesuffix(b"}")) != document.get("checksum"):
+        if checksum(data.partition(_CONTENT)[2].removesuffix(b"}")) != document.get("checksum"):
             raise CacheError(f"{entry / MANIFEST} is damaged: its checksum does not match.")
-        try:
+        with translate_damage(entry / MANIFEST):
             return cls._parse(document["content"])
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise CacheError(f"{entry / MANIFEST} is damaged: {error}.") from None
 
     @classmethod
     def _parse(cls, content: Any) -> Manifest:
@@ -126,7 +122,10 @@ def _given(fields: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def sealed(content: Mapping[str, Any], version: int = 1) -> bytes:
-    """The document. Its checksum is of the content's text, so that large vocabularies are serialised only once."""
+    """The document, with its checksum where release 0.1.0 looks for it, since releases may share a cache.
+
+    `StoredFormat.encode` would add a second checksum, and serialise large vocabularies twice.
+    """
     text = json.dumps(content).encode()
-    head = json.dumps(replace(FORMAT, version=version).stamp({"checksum": xxhash.xxh3_128_hexdigest(text)})).encode()
+    head = json.dumps(replace(FORMAT, version=version).stamp({"checksum": checksum(text)})).encode()
     return b"".join([head.removesuffix(b"}"), _CONTENT, text, b"}"])

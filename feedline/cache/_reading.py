@@ -16,7 +16,7 @@ from feedline._support.progress import stage
 from feedline.cache._entries import DAMAGED
 from feedline.cache._formats import GroupReader, get_format
 from feedline.cache._layout import Layout, Tensors
-from feedline.cache._leases import hold
+from feedline._storage import hold
 from feedline.cache._manifest import Manifest, StoredFile, StoredPart
 from feedline.errors import CacheError, ConfigError, FeedlineWarning
 from feedline.preprocessing import Preprocessor

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedline._storage import Location, StoredFormat, checksum, translate_damage, write_folder
+from feedline._storage import Location, StoredFormat, checksum, committed_files, translate_damage, write_folder
 from feedline.errors import CacheError
 from feedline.runs._state import decode_state, encode_state
 
@@ -33,9 +33,10 @@ class Checkpoint:
     @classmethod
     def read(cls, folder: Location) -> Checkpoint:
         origin = f"The checkpoint {folder}"
+        moved = committed_files(folder) or {}
         try:
-            manifest = _FORMAT.read(folder / MANIFEST)
-            data = (folder / STATE).read_bytes()
+            manifest = _FORMAT.read(moved.get(MANIFEST, folder / MANIFEST))
+            data = moved.get(STATE, folder / STATE).read_bytes()
         except FileNotFoundError as error:
             raise CacheError(f"{origin} is missing, incomplete or damaged.") from error
         with translate_damage(folder / MANIFEST):

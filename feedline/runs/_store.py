@@ -6,9 +6,12 @@ import re
 import warnings
 from collections.abc import Collection
 
-from feedline._storage import Location
+from feedline._storage import COMMIT_RECORD, Location
 from feedline.errors import CacheError, FeedlineWarning
 from feedline.runs._checkpoints import MANIFEST, STATE, Checkpoint
+
+_COMPLETE = (COMMIT_RECORD, MANIFEST)
+"""Either file makes a checkpoint count."""
 
 
 class CheckpointStore:
@@ -42,12 +45,13 @@ class CheckpointStore:
         if self.folder is None or self.keep == 0:
             return
         self._number = number = self._number + 1 if number is None else number
-        self._merits[number] = number if merit is None else merit
+        merits = self._merits | {number: number if merit is None else merit}
         # Any with a higher number are of a course that training has gone back from.
-        rivals = [*(each for each in self._begun() if each < number and self._is_complete(each)), number]
-        kept = sorted(rivals, key=lambda each: -self._merits.get(each, each))[: self.keep]
+        rivals = [*(each for each in self._begun() if each < number and self._counts(each)), number]
+        kept = sorted(rivals, key=lambda each: -merits.get(each, each))[: self.keep]
         if number in kept:
             location = self.save(number, checkpoint)
+            self._merits = merits  # Only now: one that could not be written must never displace another.
             if number == kept[0]:
                 self.best, self.best_location = checkpoint, location
         self.keep_only(kept)
@@ -58,7 +62,7 @@ class CheckpointStore:
 
     def numbers(self) -> list[int]:
         """Of the complete checkpoints, oldest first."""
-        return [number for number in self._begun() if (self.location(number) / MANIFEST).exists()]
+        return [number for number in self._begun() if self._is_complete(number)]
 
     def save(self, number: int, checkpoint: Checkpoint) -> Location:
         checkpoint.write(self.location(number))
@@ -80,7 +84,7 @@ class CheckpointStore:
         """Remove every other checkpoint, and whatever a killed writer left."""
         assert self.folder
         for number in set(self._begun()).difference(numbers):
-            self.location(number).remove_files([MANIFEST])  # From here on, the rest does not count.
+            self.location(number).remove_files(_COMPLETE)  # From here on, the rest does not count.
             self.location(number).remove()
             self._merits.pop(number, None)
         for name in self.folder.listing():
@@ -93,8 +97,11 @@ class CheckpointStore:
         found = [(folder, name) for folder in folders for name in folder.listing()]
         return [folder / name for folder, name in found if name not in (MANIFEST, STATE) and name[0] != "."]
 
+    def _counts(self, number: int) -> bool:
+        return number in self._merits or self._is_complete(number)
+
     def _is_complete(self, number: int) -> bool:
-        return number in self._merits or (self.location(number) / MANIFEST).exists()
+        return not self.location(number).listing().keys().isdisjoint(_COMPLETE)
 
     def _begun(self) -> list[int]:
         names = self.folder.listing() if self.folder else ()

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
-from feedline._storage import Claim, Location, finish_replacing, unique_name, write_folder
+from feedline._storage import Claim, Location, finish_replacing, probe_file, write_folder
 from feedline.errors import CacheError, ConfigError, DataError, FeedlineWarning, StorageError
 from feedline.preprocessing import Preprocessor
 from feedline.runs._checkpoints import Checkpoint
@@ -37,11 +37,9 @@ class RunWriter:
             with contextlib.ExitStack() as stack:
                 if not self.folder.exists():
                     stack.callback(self.folder.remove_if_empty)
-                probe = self.folder / f".feedline.{unique_name()}.partial"  # Fail now, not after the first epoch.
-                probe.write_bytes(b"probe")
-                self.folder.remove_files([probe.name])
-                self._claim = Claim(self.folder, "trainer")
-                stack.callback(self._claim.release)
+                with probe_file(self.folder):  # Fail now, not after the first epoch, if it cannot write or delete.
+                    self._claim = Claim(self.folder, "trainer")
+                    stack.callback(self._claim.release)
                 finish_replacing(self.folder)
                 self._assert_folder_is_ours()
                 self._mark_fresh_start(stack)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from feedline._storage import Location, local_version, version_of
+from feedline._storage import COMMIT_RECORD, Location, committed_files, local_version, version_of
 from feedline.errors import DataError, SourceNotFoundError
 from feedline.sources._file import COMPRESSIONS, File, check_expansion, open_zip
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
@@ -10,7 +9,7 @@ import numpy as np
 import pydantic
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from feedline._storage import redact
+from feedline._storage import without_secrets
 from feedline._support.options import Options
 
 _EPOCHS_WITHOUT_VALIDATION = 10
@@ -18,9 +17,6 @@ _MOST_EPOCHS = 100
 _PATIENCE = 4
 _STEPS_PER_EPOCH = 128
 _BATCH_SIZES = (32, 1024)
-_SECRET_KEY = re.compile(
-    r"secret|passw|credential|storage_options|(^|api|access|auth|hf|private)_?(token|key)$", re.IGNORECASE
-)
 
 
 class TrainerSettings(Options):
@@ -66,21 +62,28 @@ class TrainerSettings(Options):
 
 
 def storable_config(config: Mapping[Any, Any]) -> dict[str, Any]:
-    """The part of the creators' config that is plain data, less anything named like a secret."""
-    stored = {}
-    for key, value in config.items():
-        if isinstance(key, str) and not _SECRET_KEY.search(key):
-            with contextlib.suppress(TypeError, ValueError):
-                plain = storable_config(value) if isinstance(value, Mapping) else _as_json(value)
-                stored[key] = redact(plain) if isinstance(plain, str) else plain
-    return stored
+    """The part of the creators' config that is plain data, less its secrets."""
+    return without_secrets(_plain_part(config))
 
 
 def left_out_of(config: Mapping[Any, Any]) -> list[str]:
-    """The paths of the keys that `storable_config` drops."""
-    stored = storable_config(config)
-    inner = {key: left_out_of(value) for key, value in config.items() if key in stored and isinstance(value, Mapping)}
-    return [str(key) for key in config if key not in stored] + [f"{key}.{each}" for key in inner for each in inner[key]]
+    """The paths of the keys that `storable_config` drops, or from whose values it takes a secret."""
+    stored, paths = storable_config(config), []
+    for key, value in config.items():
+        if key in stored and isinstance(value, Mapping):
+            paths += [f"{key}.{each}" for each in left_out_of(value)]
+        elif key not in stored or json.dumps(stored[key]) != json.dumps(_as_json(value)):  # as text, for NaN's sake
+            paths.append(without_secrets(str(key)))
+    return paths
+
+
+def _plain_part(config: Mapping[Any, Any]) -> dict[str, Any]:
+    plain = {}
+    for key, value in config.items():
+        if isinstance(key, str):
+            with contextlib.suppress(TypeError, ValueError):
+                plain[key] = _plain_part(value) if isinstance(value, Mapping) else _as_json(value)
+    return plain
 
 
 def _as_json(value: Any) -> Any:
