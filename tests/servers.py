@@ -1,6 +1,8 @@
 """A real S3 server and a real web server, both on loopback."""
 
+import contextlib
 import functools
+import http.client
 import http.server
 import io
 import logging
@@ -9,6 +11,7 @@ import threading
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import fsspec
 import pytest
@@ -42,6 +45,51 @@ def s3(s3_endpoint):
     bucket = Bucket(f"s3://bucket-{uuid.uuid4().hex[:12]}", options)
     bucket.fs.call_s3("create_bucket", Bucket=bucket.url.removeprefix("s3://"))
     return bucket
+
+
+@dataclass
+class Proxy:
+    """Stands before the S3 server. `fault(method, path)` may give a status and error code, or "hang up"."""
+
+    storage_options: dict
+    fault: object = lambda method, path: None
+    requests: list = field(default_factory=list)
+
+
+@pytest.fixture
+def proxy(s3):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+        def relay(self):
+            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            state.requests.append((self.command, self.path))
+            fault = state.fault(self.command, self.path)
+            if isinstance(fault, tuple):
+                data = f"<Error><Code>{fault[1]}</Code><Message>{fault[1]}</Message></Error>".encode()
+                return self.reply(fault[0], [("Content-Length", len(data))], data)
+            with contextlib.closing(http.client.HTTPConnection(upstream)) as connection:
+                connection.request(self.command, self.path, body, dict(self.headers))
+                reply = connection.getresponse()
+                data = reply.read()
+            self.close_connection = bool(fault)
+            return self.reply(reply.status, reply.getheaders(), data[: len(data) // 2] if fault else data)
+
+        def reply(self, status, headers, data):
+            self.send_response_only(status)
+            for name, value in headers:
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else data)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+    upstream = urlsplit(s3.storage_options["endpoint_url"]).netloc
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        state = Proxy(s3.storage_options | {"endpoint_url": f"http://127.0.0.1:{server.server_port}"})
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield state
+        server.shutdown()
 
 
 @dataclass

@@ -14,7 +14,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from feedline._execution import _ray_internals
-from feedline._storage import Location, unique_name
+from feedline._storage import Location, probe_file
 from feedline._support.extras import require
 from feedline.errors import ClusterError, FeedlineError, StorageError
 
@@ -157,11 +157,12 @@ def check_shared(location: Location, *, writable: bool = True) -> None:
     """Refuse a folder that some node cannot see. With `writable=False`, only ask whether each node finds the path."""
     if not is_connected():
         return
-    nodes = live_nodes()
-    if len(nodes) == 1 and "memory" not in location.fs.protocol:
+    nodes, ours = live_nodes(), _our_connection()
+    # The one node of a cluster that was joined may be another machine, or see another container's files.
+    if len(nodes) == 1 and ours and ours.embedded and "memory" not in location.fs.protocol:
         return
     ray = require("ray", "ray")
-    with _marker(location) if writable else contextlib.nullcontext(location) as probe, unwrapping():
+    with probe_file(location) if writable else contextlib.nullcontext(location) as probe, unwrapping():
         # Soft, so that a node which dies at this moment does not fail the job.
         asked = [submit_on(node, _exists, probe, soft=True) for node in nodes]
         blind = [node["NodeManagerAddress"] for node, seen in zip(nodes, ray.get(asked), strict=True) if not seen]
@@ -174,20 +175,6 @@ def check_shared(location: Location, *, writable: bool = True) -> None:
 
 def _exists(location: Location) -> bool:
     return location.exists()
-
-
-@contextlib.contextmanager
-def _marker(folder: Location) -> Iterator[Location]:
-    marker = folder / f".probe-{unique_name()}"
-    made_folder = folder.is_local and not folder.exists()
-    marker.write_bytes(b"probe")
-    try:
-        yield marker
-    finally:
-        marker.remove()
-        if made_folder:
-            with contextlib.suppress(OSError):
-                os.rmdir(folder.path)
 
 
 def _our_connection() -> _Connection | None:

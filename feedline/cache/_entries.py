@@ -20,8 +20,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from feedline._storage import PARTIAL_NAME, Location, unique_name
-from feedline._storage import Lease, hold, is_live
+from feedline._storage import PARTIAL_NAME, Lease, Location, hold, is_live, unique_name
 from feedline.cache._manifest import ATTEMPT_NAME, FILE_NAME, FORMAT, KEY_NAME, MANIFEST, Manifest
 from feedline.errors import CacheError
 

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline._storage import Location, is_failing_storage
+from feedline._storage import Location, hold, is_failing_storage
 from feedline._support.progress import stage
 from feedline.cache._entries import DAMAGED
 from feedline.cache._formats import GroupReader, get_format
 from feedline.cache._layout import Layout, Tensors
-from feedline._storage import hold
 from feedline.cache._manifest import Manifest, StoredFile, StoredPart
 from feedline.errors import CacheError, ConfigError, FeedlineWarning
 from feedline.preprocessing import Preprocessor

@@ -14,10 +14,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from feedline._storage import Location, unique_name
+from feedline._storage import Lease, Location, unique_name
 from feedline.cache._entries import SCRATCH, CacheEntry, EntryFolder, discard, folders_named, sweep
 from feedline.cache._formats import get_format
-from feedline._storage import Lease
 from feedline.cache._manifest import KEY_NAME
 from feedline.cache._reading import Verifier
 from feedline.errors import ConfigError

@@ -44,6 +44,7 @@ def train(
     from feedline._storage import Location
     from feedline._support import progress
     from feedline.cli._report._writing import Stopwatch, describe, finish
+    from feedline.runs import RunWriter
 
     with working(), progress.listening(stopwatch := Stopwatch()):
         config = task.load(reading, running)
@@ -57,11 +58,13 @@ def train(
                 seed=seed,
                 callbacks=[_logger(name) for name in log or ()],
             )
-            prepared = backend.preprocess(data, config, **seeded(seed))
-            figures = describe(data, prepared, backend)
-            history = trainer.train(prepared.train, prepared.validation, prepared.test, save_path=out, resume=resume)
-            baseline = models.baseline_scores(prepared.test) if len(prepared.test) else {}
-            page = finish(Location.of(out, backend._storage_options), figures, baseline, stopwatch)
+            # Held from the start, so that a rival is refused at once and a kill at any point resumes this run.
+            with RunWriter(Location.of(out, backend._storage_options), resuming=resume) as run:
+                prepared = backend.preprocess(data, config, **seeded(seed))
+                figures = describe(data, prepared, backend)
+                history = trainer.train(prepared.train, prepared.validation, prepared.test, run, resume=resume)
+                baseline = models.baseline_scores(prepared.test) if len(prepared.test) else {}
+                page = finish(run.folder, figures, baseline, stopwatch)
     test = trainer.test_metrics or {}
     if as_json:
         facts = {"test": test, "baseline": baseline, "resumed_from_step": trainer.resumed_from_step}

@@ -34,6 +34,9 @@ def list_files(location: Location, suffixes: Collection[str], notes: list[str]) 
         raise SourceNotFoundError(f"There is no file at {location}.")
     if root is None:
         files = [_file(location, entries[location.path])]
+    elif f"{root}/{COMMIT_RECORD}" in entries and (committed := committed_files(Location(location.fs, root))):
+        # The writer was stopped while it replaced the folder's parts.
+        files = [_file(file, entries[file.path]) for name, file in committed.items() if not _is_hidden(name)]
     else:
         _refuse_table_formats(location, entries, root)
         files = [

@@ -69,7 +69,7 @@ class ModelTrainer:
         training_set: Dataset,
         validation_set: Dataset | None = None,
         test_set: Dataset | None = None,
-        save_path: str | os.PathLike[str] | Location | None = None,
+        save_path: str | os.PathLike[str] | Location | RunWriter | None = None,
         resume: bool = False,
     ) -> list[dict[str, Any]]:
         """Train a new model, or with `resume` the one that was last checkpointed in `save_path`.

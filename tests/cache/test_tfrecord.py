@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from feedline._storage import Location
-from feedline._storage.tfrecord._crc import crc32c
+from feedline._storage.tfrecord._framing import crc32c
 from feedline.cache._layout import Layout
 from feedline.cache._tfrecord import TFRecordFormat
 from feedline.preprocessing import TensorSpec

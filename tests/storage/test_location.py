@@ -2,13 +2,8 @@
 
 import contextlib
 import gc
-import http.client
-import http.server
 import logging
 import pickle
-import threading
-from dataclasses import dataclass, field
-from urllib.parse import urlsplit
 
 import pandas as pd
 import pyarrow.fs
@@ -39,51 +34,6 @@ def folder(request, tmp_path):
 def table_url(s3):
     s3.fs.pipe(f"{s3.url}/table.csv", frame().assign(id=range(300)).to_csv(index=False).encode())
     return f"{s3.url}/table.csv"
-
-
-@dataclass
-class Proxy:
-    """Stands before the S3 server. `fault(method, path)` may give a status and error code, or "hang up"."""
-
-    storage_options: dict
-    fault: object = lambda method, path: None
-    requests: list = field(default_factory=list)
-
-
-@pytest.fixture
-def proxy(s3):
-    class Handler(http.server.BaseHTTPRequestHandler):
-        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
-
-        def relay(self):
-            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
-            state.requests.append((self.command, self.path))
-            fault = state.fault(self.command, self.path)
-            if isinstance(fault, tuple):
-                data = f"<Error><Code>{fault[1]}</Code><Message>{fault[1]}</Message></Error>".encode()
-                return self.reply(fault[0], [("Content-Length", len(data))], data)
-            with contextlib.closing(http.client.HTTPConnection(upstream)) as connection:
-                connection.request(self.command, self.path, body, dict(self.headers))
-                reply = connection.getresponse()
-                data = reply.read()
-            self.close_connection = bool(fault)
-            return self.reply(reply.status, reply.getheaders(), data[: len(data) // 2] if fault else data)
-
-        def reply(self, status, headers, data):
-            self.send_response_only(status)
-            for name, value in headers:
-                self.send_header(name, str(value))
-            self.end_headers()
-            self.wfile.write(b"" if self.command == "HEAD" else data)
-
-        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
-
-    upstream = urlsplit(s3.storage_options["endpoint_url"]).netloc
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        state = Proxy(s3.storage_options | {"endpoint_url": f"http://127.0.0.1:{server.server_port}"})
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield state
-        server.shutdown()
 
 
 def write_parts(target, contents):

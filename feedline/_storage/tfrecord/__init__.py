@@ -1,4 +1,4 @@
-"""TFRecord files of `tf.train.Example` records, in NumPy and Arrow alone. Each step works on all records at once."""
+"""TFRecord files of `tf.train.Example` records, without TensorFlow. Each step works on all records at once."""
 
 from feedline._storage.tfrecord._examples import Examples, Kind
 from feedline._storage.tfrecord._framing import HEADER_BYTES, BadRecord, check_payloads, first_header, whole_records

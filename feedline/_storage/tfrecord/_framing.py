@@ -2,9 +2,8 @@
 
 import struct
 
+import google_crc32c
 import numpy as np
-
-from feedline._storage.tfrecord._crc import masked_crc
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
@@ -21,6 +20,18 @@ class BadRecord(ValueError):
 
     def __str__(self) -> str:
         return self.problem
+
+
+def crc32c(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """Of each `data[start:stop]`."""
+    spans = map(data.tobytes().__getitem__, map(slice, starts.tolist(), stops.tolist()))
+    return np.fromiter(map(google_crc32c.value, spans), np.uint32, len(starts))
+
+
+def masked_crc(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """The checksum that TFRecord stores for each `data[start:stop]`."""
+    crc = crc32c(data, starts, stops)
+    return (crc >> 15 | crc << 17) + np.uint32(0xA282EAD8)
 
 
 def header(length: int) -> bytes:

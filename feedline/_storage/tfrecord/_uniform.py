@@ -9,9 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feedline._storage.tfrecord._crc import masked_crc
 from feedline._storage.tfrecord._examples import Kind
-from feedline._storage.tfrecord._framing import FOOTER_BYTES, HEADER_BYTES, BadRecord, check_payloads, header
+from feedline._storage.tfrecord._framing import (
+    FOOTER_BYTES,
+    HEADER_BYTES,
+    BadRecord,
+    check_payloads,
+    header,
+    masked_crc,
+)
 
 
 @dataclass(frozen=True)
