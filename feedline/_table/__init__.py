@@ -3,7 +3,7 @@
 from feedline._table._blocks import BLOCK_ROWS, KEY, Assignments, Block, Blocks, Rule
 from feedline._table._cells import column_of, strings_among_numbers, table_of, text_of
 from feedline._table._narrow import narrowed
-from feedline._table._numbers import OTHER_MARK, as_numbers, decimal_evidence
+from feedline._table._numbers import OTHER_MARK, as_numbers, decimal_evidence, not_numbers
 from feedline._table._pandas import from_ray_block, one_value, to_arrow, to_pandas
 from feedline._table._rows import RowRange, Rows, cut, overlapping
 from feedline._table._spill import STREAM_COLUMNS, SpilledPiece, spill
@@ -54,6 +54,7 @@ __all__ = [
     "is_text",
     "matches",
     "narrowed",
+    "not_numbers",
     "null_where",
     "one_value",
     "order_evidence",

@@ -83,6 +83,12 @@ def decimal_evidence(array: pa.Array | pa.ChunkedArray) -> Counter[str]:
     return Counter({kind: int(mask.sum()) for kind, mask in kinds.items()})
 
 
+def not_numbers(text: pa.Array) -> np.ndarray:
+    """Which values are neither missing nor numbers, under any spelling."""
+    text = _undecorated(text)
+    return np.asarray(text.is_valid()) & ~matches(text, "|".join(_pattern(*marks) for marks in OTHER_MARK.items()))
+
+
 def _plain(text: pa.Array) -> pa.Array | None:
     """The numbers, if Arrow's own cast can read them."""
     with contextlib.suppress(pa.ArrowInvalid):

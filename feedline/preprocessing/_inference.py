@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,12 +16,13 @@ from feedline._support.messages import listed
 from feedline._table import MARKERS, BadValues, as_text, contiguous, is_text, matches, order_evidence, plain_text
 from feedline.errors import ConfigError, DataError
 from feedline.preprocessing._config import Config, FeatureConfig
+from feedline.preprocessing._strays import Strays
 from feedline.preprocessing.features._binary import is_truth, meanings
 from feedline.preprocessing.features._tokens import PRINTED_LIST
 from feedline.sources import Chunk, Source, Workers, looks_like, normalize_name
 from feedline.split import DatetimeSplitter, Splitter, StratifySplitter
 
-INFERENCE_VERSION = 1
+INFERENCE_VERSION = 2
 """Part of the cache's key: raise it when the same table would get other types."""
 FIRST_INFERENCE_VERSION = 1
 """Its rules stay for good: checkpoints of release 0.1.0 do not name their types, which only these can find again."""
@@ -44,6 +46,7 @@ class _Profile:
     """The distinct values, if there are few."""
     seen: frozenset[str]
     """The kind of each chunk."""
+    strays: Strays | None = None
 
     @property
     def kinds(self) -> frozenset[str]:
@@ -54,7 +57,7 @@ class _Profile:
     def of(cls, column: pa.Array) -> Self:
         kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
         if column.null_count == len(column):
-            return cls(len(column), frozenset(), frozenset())
+            return cls(len(column), frozenset(), frozenset(), Strays(Counter(), len(column)))
         if pa.types.is_nested(kind) or (_is_bytes(kind) and _media_in_bytes(column)):
             return cls(column.null_count, None, frozenset(["nested"]))
         distinct = column.unique().drop_null()
@@ -62,7 +65,9 @@ class _Profile:
         few = frozenset(as_text(distinct).drop_null().to_pylist()) if len(distinct) <= 2 * _FEW_VALUES else None
         declared_categorical = pa.types.is_dictionary(column.type) and pa.types.is_integer(kind)
         found = "text" if declared_categorical else _kind_of(distinct)
-        return cls(column.null_count, few, frozenset(filter(None, [found])))
+        numeric = found in ("number", _NUMBER_OR_DATE)
+        strays = None if declared_categorical else Strays.of(column, distinct, numeric=numeric)
+        return cls(column.null_count, few, frozenset(filter(None, [found])), strays)
 
     @classmethod
     def merge(cls, parts: Sequence[Self]) -> Self:
@@ -72,6 +77,7 @@ class _Profile:
             sum(part.missing for part in parts),
             few if len(values) == len(parts) and len(few) <= _FEW_VALUES else None,
             frozenset().union(*(part.seen for part in parts)),
+            Strays.merge([part.strays for part in parts]),
         )
 
 
@@ -177,11 +183,27 @@ class _Inference:
         return FeatureConfig(name=column, type=kind, **settings)
 
     def _options_for(self, column: str, kind: str) -> dict[str, Any]:
+        if kind == "number" and (words := self._stray_words(column)):
+            self.notes.append(
+                f"Column {column!r} is read as numbers, and {words.total():,} cell(s) that are not count as missing: "
+                f"{listed(sorted(words))}."
+            )
+            return {"na_values": sorted(words)}
         if kind == "text" and _is_unspaced(plain_text(self._sample(column))):
             return {} if self._has_default(kind, "tokenizer") else {"tokenizer": "characters"}
         if self._is_split_by(DatetimeSplitter, column) and self._splitter.options.datetime_format:
             return {"datetime_format": self._splitter.options.datetime_format}
         return {}
+
+    def _stray_words(self, column: str) -> Counter[str]:
+        """The words that alone keep a column from being one of numbers."""
+        profile = self._profiles[column]
+        if not (profile.strays and profile.strays.words):
+            return Counter()
+        sample = plain_text(self._sample(column)).drop_null()
+        return (
+            profile.strays.words if profile.strays.are_mistakes(profile.missing, profile.values, sample) else Counter()
+        )
 
     def _has_default(self, kind: str, *options: str) -> bool:
         return kind in self._defaults and not self._defaults[kind].preprocessing.keys().isdisjoint(options)
@@ -205,6 +227,8 @@ class _Inference:
         profile = self._profiles[column]
         if "nested" in profile.kinds:
             return _nested_type(self._sample(column))
+        if self._stray_words(column):
+            return "number"
         numeric = profile.kinds == {"number"}
         if not numeric and (kind := _printed_list_type(plain_text(self._sample(column)).drop_null())):
             return kind
@@ -244,6 +268,8 @@ class _Inference:
             return "binary"
         if profile.kinds in ({"number"}, {"date"}):
             return self._as_split_needs(column, next(iter(profile.kinds)))
+        if self._stray_words(column):
+            return self._as_split_needs(column, "number")
         self._note_stray_text(column)
         text = plain_text(sample).drop_null()
         if not len(text):

@@ -11,7 +11,7 @@ import pydantic
 
 from feedline._stats import Counts, Moments, quantiles
 from feedline._support.arrays import filled, validity
-from feedline._table import Spelling, as_numbers
+from feedline._table import Spelling, as_numbers, is_text, null_where, plain_text
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, Metadata, TensorSpec, register_feature
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -26,6 +26,7 @@ class NumberOptions(FeatureOptions):
     normalization: Literal["zscore", "minmax", "log1p", "iq", "none"] | None = "zscore"
     outlier_strategy: Literal["fill_with_const", "fill_with_mean", "fill_with_mode", "clip"] | None = None
     outlier_threshold: pydantic.PositiveFloat = 3.0
+    na_values: list[str] = []  # noqa: RUF012 (pydantic copies it)
     codes: bool = False
 
 
@@ -35,6 +36,9 @@ class NumberFeature(Feature):
     spelled_as = "number"
 
     def parse(self, column: pa.Array, spelling: Spelling) -> pa.Array:
+        if self.options.na_values and is_text(column.type):
+            text = plain_text(column)
+            column = null_where(text, pc.is_in(text, pa.array(self.options.na_values)))
         return as_numbers(column, spelling)
 
     def fit(self) -> Fit:
