@@ -1,11 +1,37 @@
 """The sums and counts behind each metric. Batches and shards may be cut anywhere: the result is the same.
 
 Each class has `add` for a batch, `merge` to take in another's rows, and `result`, which is None where undefined.
+`weights` has one value for each row, and means what scikit-learn's `sample_weight` does.
 """
 
 from __future__ import annotations
 
+from typing import Any, Protocol
+
 import numpy as np
+
+from feedline.errors import ConfigError
+
+Weights = np.ndarray | None
+
+_MOST_SCORES = 4_000_000
+
+
+class Accumulator(Protocol):
+    add: Any
+
+    def merge(self, other: Any) -> None: ...
+
+    def result(self) -> Any: ...
+
+
+def by_element(weights: Weights, values: np.ndarray) -> Weights:
+    """Each row's weight for each of its values, flat."""
+    if weights is None:
+        return None
+    if values.shape[:1] != weights.shape:
+        raise ConfigError(f"A metric gave values of shape {values.shape}, which {len(weights)} rows cannot weight.")
+    return weights if values.ndim == 1 else np.repeat(weights, values[0].size)
 
 
 class Mean:
@@ -13,9 +39,13 @@ class Mean:
         self.total = 0.0
         self.count: float = 0
 
-    def add(self, values: np.ndarray) -> None:
-        self.total += float(np.sum(values, dtype=np.float64))
-        self.count += values.size
+    def add(self, values: np.ndarray, *, weights: Weights = None) -> None:
+        if (weights := by_element(weights, values)) is None:
+            self.total += float(values.sum(dtype=np.float64))
+            self.count += values.size
+        else:
+            self.total += float((values.ravel() * weights).sum())
+            self.count += float(weights.sum())
 
     def add_mean(self, mean: float, weight: float) -> None:
         if weight:  # A mean of nothing is NaN.
@@ -30,29 +60,46 @@ class Mean:
         return self.total / self.count if self.count else None
 
 
+class RootOfMean(Mean):
+    def result(self) -> float | None:
+        return (self.total / self.count) ** 0.5 if self.count else None
+
+
+class MaskedMean(Mean):
+    """The mean of the values where `counted` is true."""
+
+    def add(self, values: np.ndarray, counted: np.ndarray, *, weights: Weights = None) -> None:  # type: ignore[override]
+        weights = by_element(weights, values)
+        super().add(values[counted], weights=None if weights is None else weights[counted.ravel()])
+
+
 class Variance:
     """Kept as squared deviations from the mean, which survive a large offset where a sum of squares does not."""
 
     def __init__(self) -> None:
-        self.count = 0
+        self.count: float = 0
         self.mean = 0.0
         self.squares = 0.0
 
-    def add(self, values: np.ndarray) -> None:
-        if values.size:
+    def add(self, values: np.ndarray, *, weights: Weights = None) -> None:
+        weights = by_element(weights, values)
+        count = values.size if weights is None else float(weights.sum())
+        if count:
             # Measured from one of their own, equal values deviate by exactly nothing.
-            first = float(values.flat[0])
-            shifted = values.astype(np.float64) - first
-            self._take(values.size, first + float(shifted.mean()), float(shifted.var()) * values.size)
+            first = float(values.flat[0 if weights is None else weights.argmax()])
+            shifted = np.subtract(values.ravel(), first, dtype=np.float64)
+            mean = float((shifted if weights is None else shifted * weights).sum()) / count
+            squares = np.square(shifted - mean)
+            self._take(count, first + mean, float((squares if weights is None else squares * weights).sum()))
 
     def merge(self, other: Variance) -> None:
         if other.count:
             self._take(other.count, other.mean, other.squares)
 
-    def _take(self, count: int, mean: float, squares: float) -> None:
+    def _take(self, count: float, mean: float, squares: float) -> None:
         share = count / (self.count + count)
         gap = mean - self.mean
-        self.squares += squares + gap * gap * self.count * share
+        self.squares += squares + gap * (gap * self.count * share)
         self.mean += gap * share
         self.count += count
 
@@ -60,20 +107,65 @@ class Variance:
         return self.squares / self.count if self.count else None
 
 
+class ExplainedShare:
+    """R squared: one less the mean squared error over the variance of the actual values."""
+
+    def __init__(self) -> None:
+        self._errors, self._actual = Mean(), Variance()
+
+    def add(self, squared_errors: np.ndarray, actual: np.ndarray, *, weights: Weights = None) -> None:
+        self._errors.add(squared_errors, weights=weights)
+        self._actual.add(actual, weights=weights)
+
+    def merge(self, other: ExplainedShare) -> None:
+        self._errors.merge(other._errors)
+        self._actual.merge(other._actual)
+
+    def result(self) -> float | None:
+        return 1 - self._errors.total / self._actual.squares if self._actual.squares else None
+
+
 class Histogram:
-    """How often each of the integers below `size` occurs."""
+    """How often each of the integers below `size` occurs: whole numbers, until rows have weights."""
 
     def __init__(self, size: int) -> None:
-        self.counts = np.zeros(size, np.int64)
+        self.counts: np.ndarray = np.zeros(size, np.int64)
 
-    def add(self, cells: np.ndarray) -> None:
-        self.counts += np.bincount(cells.ravel(), minlength=len(self.counts))
+    def add(self, cells: np.ndarray, *, weights: Weights = None) -> None:
+        self.counts = self.counts + np.bincount(cells.ravel(), by_element(weights, cells), len(self.counts))
 
     def merge(self, other: Histogram) -> None:
-        self.counts += other.counts
+        self.counts = self.counts + other.counts
 
     def result(self) -> np.ndarray:
         return self.counts
+
+
+class ClassCounts:
+    """For each class that has occurred: how often it was rightly predicted, was predicted, and was the truth."""
+
+    def __init__(self) -> None:
+        self.classes = np.empty(0)  # ascending
+        self.counts = np.empty((3, 0))
+
+    def add(self, predicted: np.ndarray, actual: np.ndarray, *, weights: Weights = None) -> None:
+        weights = by_element(weights, actual)
+        classes, codes = np.unique(np.concatenate([predicted.ravel(), actual.ravel()]), return_inverse=True)
+        guesses, truths = codes.reshape(2, -1)
+        hits = guesses == truths if weights is None else (guesses == truths) * weights
+        pairs = ((truths, hits), (guesses, weights), (truths, weights))
+        self._take(classes, np.stack([np.bincount(each, worth, len(classes)) for each, worth in pairs]))
+
+    def merge(self, other: ClassCounts) -> None:
+        self._take(other.classes, other.counts)
+
+    def _take(self, classes: np.ndarray, counts: np.ndarray) -> None:
+        if not np.array_equal(classes, self.classes):
+            known = np.union1d(self.classes, classes)
+            widened = np.zeros((3, len(known)))
+            widened[:, known.searchsorted(self.classes)] = self.counts
+            self.classes, self.counts = known, widened
+        self.counts[:, self.classes.searchsorted(classes)] += counts
 
 
 class RocAuc:
@@ -83,19 +175,21 @@ class RocAuc:
     than the whole does, so that number, too, is the same for any sharding.
     """
 
-    def __init__(self, limit: int = 4_000_000) -> None:
+    def __init__(self, limit: int = _MOST_SCORES) -> None:
         self._limit = limit
         self._dropped_bits = 0
         self._keys = np.empty(0, np.uint32)  # ascending
-        self._counts = np.empty((2, 0), np.int64)  # negatives, positives
+        self._counts: np.ndarray = np.empty((2, 0), np.int64)  # negatives, positives
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
         self._waiting_rows = 0
 
-    def add(self, scores: np.ndarray, positive: np.ndarray) -> None:
+    def add(self, scores: np.ndarray, positive: np.ndarray, *, weights: Weights = None) -> None:
         # Adding zero turns -0.0 into 0.0; flipping these bits makes the integers sort as the floats do.
         bits = (scores.astype(np.float32).ravel() + np.float32(0)).view(np.uint32)
         keys = np.where(bits >> 31, ~bits, bits | np.uint32(1 << 31))
-        self._waiting.append((keys, positive.astype(bool).ravel()))
+        positive = positive.astype(bool, copy=False).ravel()
+        counts = np.array([~positive, positive])
+        self._waiting.append((keys, counts if weights is None else counts * by_element(weights, scores)))
         self._waiting_rows += len(keys)
         if self._waiting_rows > self._limit:
             self._settle()
@@ -107,9 +201,9 @@ class RocAuc:
 
     def _settle(self) -> None:
         if self._waiting:
-            keys, positive = (np.concatenate(parts) for parts in zip(*self._waiting, strict=True))
+            keys, counts = (np.concatenate(parts, axis=-1) for parts in zip(*self._waiting, strict=True))
             self._waiting, self._waiting_rows = [], 0
-            self._take(keys, np.stack([~positive, positive]))
+            self._take(keys, counts)
 
     def _take(self, keys: np.ndarray, counts: np.ndarray) -> None:
         keys = np.concatenate([self._keys, keys])
@@ -144,3 +238,27 @@ class RocAuc:
             return None
         chosen = np.unique(np.searchsorted(rates.sum(axis=0), np.linspace(0, 2, points)))
         return {"false_positive_rate": rates[0, chosen].tolist(), "true_positive_rate": rates[1, chosen].tolist()}
+
+
+class RocAucByClass:
+    """The mean area of each class against the rest, over the classes that occur. They share one `RocAuc`'s limit."""
+
+    def __init__(self) -> None:
+        self._areas: list[RocAuc] = []
+
+    def add(self, scores: np.ndarray, actual: np.ndarray, *, weights: Weights = None) -> None:
+        """`scores` has a column for each class."""
+        for index, area in enumerate(self._areas_of(scores.shape[1])):
+            area.add(scores[:, index], actual == index, weights=weights)
+
+    def merge(self, other: RocAucByClass) -> None:
+        for ours, theirs in zip(self._areas_of(len(other._areas)), other._areas, strict=False):
+            ours.merge(theirs)
+
+    def _areas_of(self, classes: int) -> list[RocAuc]:
+        self._areas = self._areas or [RocAuc(max(_MOST_SCORES // classes, 1000)) for _ in range(classes)]
+        return self._areas
+
+    def result(self) -> float | None:
+        areas = [area for each in self._areas if (area := each.result()) is not None]
+        return float(np.mean(areas)) if areas else None

@@ -111,8 +111,7 @@ class _Fit:
     def _forward(self, runner: Runner) -> None:
         runner.output = runner.model({name: runner.batch[name] for name in self._inputs})
         runner.loss = self._objective.loss(runner.output, runner.batch)
-        if len(self._objective.tasks) == 1:
-            runner.weight = self._objective._weight_of(next(iter(self._objective.tasks)), runner.batch)
+        runner.weight = self._objective.loss_weight(runner.batch)
 
     def _give_shapes(self, model: nn.Module) -> None:
         """Before the workers' generators part ways, and before an optimizer sees the weights."""
@@ -198,8 +197,8 @@ class _Fit:
             weights=encode_state(model.state_dict()),
             test_metrics=scores.result() if scores else None,
             test_details=scores.details() if scores else None,
-            probabilities=self._objective._probabilities,
-            weighted=self._objective._weighted,
+            probabilities=self._objective.probabilities,
+            weighted=self._objective.weighted_losses,
             model=None if self._context.on_ray else model.cpu().eval(),
         )
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from feedline._support.torch import Tensor, nn, torch
 from feedline.errors import ConfigError
-from feedline.models._objective import task_for
+from feedline.metrics import task_for
 from feedline.models.network._encoders import encoder_for
 from feedline.models.network._table import TableEncoder
 from feedline.preprocessing import FEATURES, Feature

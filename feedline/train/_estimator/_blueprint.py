@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from feedline import metrics
 from feedline.errors import ConfigError
 from feedline.train._recipe import Recipe, required_arguments
 from feedline.train._settings import TrainerSettings
@@ -51,21 +52,11 @@ def checked_recipe(model_creator: Any, optimizer_creator: Any, loss_creator: Any
     return Recipe(None, model_creator, optimizer_creator, loss_creator, scheduler_creator)
 
 
-def named_metrics(metrics: Any) -> dict[str, Any]:
-    """One metric, a list of them or a dict by name. A class stands for its instance."""
-    if isinstance(metrics, Mapping):
-        pairs = list(metrics.items())
-    else:
-        given = metrics if isinstance(metrics, list | tuple) else [] if metrics is None else [metrics]
-        pairs = [(getattr(each, "__name__", type(each).__name__), each) for each in given]
-    named: dict[str, Any] = {}
-    for name, metric in pairs:
-        if not (callable(metric) or hasattr(metric, "new_tally")):
-            raise ConfigError(
-                f"A metric is one of feedline.train.metrics, such as Accuracy(), or a function of the output and the "
-                f"target, not {metric!r}."
-            )
-        if name.lower() in ("loss", *map(str.lower, named)):
-            raise ConfigError(f"Two metrics would be reported as val_{name.lower()}. Pass them as a dict by name.")
-        named[name] = metric() if isinstance(metric, type) else metric
+def named_metrics(given: Any) -> dict[str, Any]:
+    """The metrics by name. They are reported in lower case, in which no two may be alike."""
+    named, taken = metrics.named_metrics(given), {"loss"}
+    for name in map(str.lower, named):
+        if name in taken:
+            raise ConfigError(f"Two metrics would be reported as val_{name}. Pass them as a dict by name.")
+        taken.add(name)
     return named

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import itertools
 import math
 import operator
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -19,8 +18,8 @@ from feedline._support import randomness
 from feedline._support.hashing import derive_key
 from feedline._support.torch import Tensor, torch
 from feedline.errors import ConfigError, DataError
-from feedline.metrics import Mean
-from feedline.models._losses import takes_binary_logits
+from feedline.metrics import Mean, MetricSet
+from feedline.models import reader_for
 from feedline.train._estimator._batches import fit_target, spread
 from feedline.train._estimator._callbacks import Hooks
 from feedline.train._estimator._jobs import EpochDone, Evaluate, Figures, Fit, Stepped
@@ -139,8 +138,7 @@ def _on_global_gradients(update: Callable[[EstimatorRunner], None], runner: Esti
 def _validate(
     runner: EstimatorRunner, hooks: Hooks, batches: Iterable[Any], steps: int | None, timers: _Timers
 ) -> Figures:
-    metrics, loss = runner.blueprint.metrics, Mean()
-    tallies = {"val_loss": loss} | {name: getattr(metric, "new_tally", Mean)() for name, metric in metrics.items()}
+    metrics = MetricSet(reader_for(runner.criterion), runner.blueprint.metrics)
     rows = batch_count = 0
 
     def step(_: Runner) -> None:
@@ -150,42 +148,27 @@ def _validate(
             hooks.main.on_val_forward(runner)
         rows, batch_count = rows + runner.rows, batch_count + 1
         if runner.loss is not None:
-            loss.add_mean(float(runner.loss), runner.weight)
-        _score(runner, metrics, tallies)
+            metrics.add_loss(float(runner.loss), runner.weight)
+        if runner.blueprint.metrics:
+            output, target = runner.output, runner.target
+            target = fit_target(runner.batch[-1], output, runner.criterion) if target is None else target
+            metrics.add(output, target, rows=runner.rows)
 
     runner.call_hooks("before_val_epoch")
     with timers.timing("validation"), _pacing(runner, "Evaluating", batches, steps) as paced:
         runner.infer(paced, step)
     runner.call_hooks("after_val_epoch")
 
-    shares = runner.collectives.gather((tallies, rows, batch_count))
+    shares = runner.collectives.gather((metrics, rows, batch_count))
     if not (all_rows := sum(share[1] for share in shares)):
         raise DataError("The data to evaluate on has no rows.")
-    merged = copy.deepcopy(shares[0][0])
-    for other, _, _ in shares[1:]:
-        for name, tally in merged.items():
-            tally.merge(other[name])
 
-    def record(tallies: Mapping[str, Any], rows: int, batch_count: int) -> dict[str, Any]:
-        results = {name: tally.result() for name, tally in tallies.items()}
-        return results | {"num_samples": rows, "batch_count": batch_count}
+    def record(metrics: MetricSet, rows: int, batch_count: int) -> dict[str, Any]:
+        results = metrics.result()
+        return {"val_loss": results.pop("loss")} | results | {"num_samples": rows, "batch_count": batch_count}
 
-    overall = record(merged, all_rows, max(share[2] for share in shares))
+    overall = record(MetricSet.merge(share[0] for share in shares), all_rows, max(share[2] for share in shares))
     return Figures(overall, [record(*share) for share in shares])
-
-
-def _score(runner: EstimatorRunner, metrics: Mapping[str, Any], tallies: Mapping[str, Any]) -> None:
-    if not metrics:
-        return
-    output = runner.output
-    target = fit_target(runner.batch[-1], output, runner.criterion) if runner.target is None else runner.target
-    for name, metric in metrics.items():
-        if not hasattr(metric, "new_tally"):
-            tallies[name].add_mean(float(metric(output, target)), runner.rows)
-        elif getattr(metric, "reads_probabilities", False) and takes_binary_logits(runner.criterion):
-            tallies[name].add(output.double().sigmoid(), target)
-        else:
-            tallies[name].add(output, target)
 
 
 def _joined(training: Figures, validation: Figures) -> Figures:

@@ -8,8 +8,7 @@ from typing import Any
 from feedline._support import randomness
 from feedline._support.torch import Tensor, nn, torch
 from feedline.errors import ConfigError
-from feedline.models import translate_load_errors
-from feedline.models._losses import weight_of
+from feedline.models import translate_load_errors, weight_of
 from feedline.runs import Checkpoint, encode_state
 from feedline.train._estimator import _batches
 from feedline.train._estimator._blueprint import Blueprint

@@ -134,7 +134,7 @@ def test_logits_are_judged_as_probabilities_and_functions_are_metrics():
 
     alone = Alone(identity, nn.BCEWithLogitsLoss(), [Accuracy, largest_label])
     figures = alone.evaluate(of([0.2, 0.3, -0.1, 2.0, -3.0], [1, 1, 0, 0, 0]))
-    assert (figures["Accuracy"], figures["largest_label"]) == (0.8, 0.8)
+    assert (figures["Accuracy"], figures["largest_label"]) == (0.8, 1.0)
 
 
 @pytest.mark.parametrize(

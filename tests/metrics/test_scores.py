@@ -7,7 +7,9 @@ import torch
 from sklearn import metrics
 
 from feedline.errors import ConfigError
+from feedline.metrics import ANOTHER, OTHER, Decoder, _all_rows
 from feedline.models import Objective, Scores
+from feedline.train.metrics import AUC, MAE, BinaryCrossEntropy, F1Score, Precision, Recall
 from tests.fitting import fitted, tensors
 
 ROWS = 200
@@ -66,6 +68,56 @@ def test_a_users_metric_is_weighted_by_rows():
     assert "L1Loss" in Scores(OBJECTIVE, ["accuracy", torch.nn.L1Loss()]).result()["number"]
     with pytest.raises(ConfigError, match="Did you mean 'accuracy'"):
         Scores(OBJECTIVE, ["acuracy"])
+
+
+@pytest.mark.parametrize("cuts", [[], [0, 1, 150, 150]])
+def test_the_catalog_scores_what_prediction_gives_and_not_the_logits(cuts):
+    found = scored(cuts, [Recall, Precision, F1Score, MAE, AUC]).result()
+    references = {"Recall": metrics.recall_score, "Precision": metrics.precision_score, "F1Score": metrics.f1_score}
+    for output, options in [("binary", {"pos_label": "True"}), ("category", {"average": "macro"})]:
+        for name, reference in references.items():
+            expected = reference(COLUMNS[output].astype(str), PREDICTED[f"{output}_predictions"], **options)
+            assert found[output][name] == pytest.approx(expected)
+    assert found["binary"]["AUC"] == found["binary"]["roc_auc"]
+    assert found["number"]["MAE"] == found["number"]["mae"]
+    assert found["number"]["Recall"] is None
+
+    scores = Scores(Objective(FEATURES[:1]), [BinaryCrossEntropy])
+    scores.add(OUTPUT, BATCH)
+    expected = metrics.log_loss(COLUMNS["binary"], PREDICTED["binary_probability"])
+    assert scores.result()["binary"]["BinaryCrossEntropy"] == pytest.approx(expected)
+
+
+def test_a_plain_function_sees_all_the_rows_at_once():
+    found = scored([1, 30], {"middle": lambda output, target: target.double().median()}).result()
+    assert found["number"]["middle"] == BATCH["number"].median()
+
+
+def test_past_the_limit_a_function_goes_on_only_if_it_is_a_mean(monkeypatch):
+    monkeypatch.setattr(_all_rows, "MOST_BYTES", 500)
+    found = scored([10, 90, 150], {"level": lambda output, target: target.double().mean()}).result()
+    assert found["binary"]["level"] == pytest.approx(COLUMNS["binary"].mean())
+    with pytest.raises(ConfigError, match=r"'largest' is a plain function.*new_tally"):
+        scored([10, 90, 150], {"largest": lambda output, target: output.max()})
+
+
+def test_mistakes_among_the_other_classes_are_off_the_diagonal():
+    labels = [f"class {number:02}" for number in range(30)]
+    feature = fitted("category", labels, name="y")
+    actual = tensors(feature, labels)
+    scores = Scores(Decoder([feature]))
+    scores.add(np.eye(31)[np.concatenate([actual[:25], actual[26:], actual[25:26]])], {"y": actual})
+    confusion = scores.details()["y"]["confusion"]
+    assert confusion["labels"][20:] == [OTHER, ANOTHER]
+    assert confusion["counts"][20][20:] == [5, 5]
+    assert np.trace(confusion["counts"]) / 30 == scores.result()["y"]["accuracy"]
+
+
+def test_arrays_are_scored_as_tensors_are():
+    scores = Scores(Decoder(FEATURES))
+    scores.add(*({name: rows.numpy() for name, rows in each.items()} for each in (OUTPUT, BATCH)))
+    for name, expected in scored([]).result().items():
+        assert scores.result()[name] == pytest.approx(expected)
 
 
 def test_details():

@@ -1,0 +1,116 @@
+"""From what a model returns to predictions and a loss, without torch."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline._support.messages import listed
+from feedline.errors import ConfigError
+from feedline.metrics._accumulators import Mean
+from feedline.metrics._list_tasks import SequenceTask, SetTask
+from feedline.metrics._readers import as_array, logit
+from feedline.metrics._tasks import BinaryTask, CategoryTask, NumberTask, Task, TensorTask
+from feedline.preprocessing import FEATURES, Feature
+
+_TASKS: dict[str, type[Task]] = {
+    "binary": BinaryTask,
+    "category": CategoryTask,
+    "number": NumberTask,
+    "set": SetTask,
+    "sequence": SequenceTask,
+}
+
+
+def task_for(feature: Feature) -> Task:
+    """The task of the built-in type that `feature` is or extends, else regression on its tensor."""
+    if type(feature).decode is Feature.decode:
+        raise ConfigError(f"{feature.name!r} is a {feature.type} feature, which cannot be an output.")
+    return next((task for name, task in _TASKS.items() if isinstance(feature, FEATURES[name])), TensorTask)(feature)
+
+
+class Decoder:
+    """Reads what a model returns: by output name, logits for classes and normalised values for numbers.
+
+    Args:
+        outputs: The fitted output features, such as `preprocessor.outputs`.
+        probabilities: The outputs for which the model ends in a sigmoid. By default, none.
+    """
+
+    def __init__(self, outputs: Sequence[Feature], probabilities: Collection[str] = ()) -> None:
+        if not outputs:
+            raise ConfigError("There is nothing to predict: the config has no output_features.")
+        self.tasks = {feature.name: task_for(feature) for feature in outputs}
+        self.probabilities = list(probabilities)
+
+    def outputs(self, model_output: Any) -> dict[str, Any]:
+        """What a model returned, checked, by output name."""
+        if self._is_array(model_output) and len(self.tasks) == 1:
+            model_output = dict.fromkeys(self.tasks, model_output)
+        if not isinstance(model_output, Mapping):
+            raise ConfigError(
+                f"The model must return a dict with a tensor for each of {listed(self.tasks)} (or, for one output, "
+                f"just its tensor), but it returned a {type(model_output).__name__}."
+            )
+        if missing := [name for name in self.tasks if not self._is_array(model_output.get(name))]:
+            raise ConfigError(
+                f"The model returned no tensor for the output {listed(missing)}; its keys are {listed(model_output)}."
+            )
+        return {name: self._shaped(name, model_output[name]) for name in self.tasks}
+
+    def target(self, name: str, output: Any, batch: Mapping[str, Any]) -> Any:
+        """The true values for one output, in the type that a loss receives."""
+        target = self._as_target(name, output, batch[name])
+        if len(target) != len(output):
+            raise ConfigError(f"The model returned {len(output)} rows of {name!r} for a batch of {len(target)}.")
+        return target
+
+    def raw(self, name: str, output: Any) -> np.ndarray:
+        """One output as its task reads it: an array of floats, with classes as logits."""
+        array = as_array(output)
+        array = array if array.dtype.kind == "f" else array.astype(np.float32)
+        return logit(array) if name in self.probabilities else array
+
+    def predictions(self, model_output: Any) -> dict[str, pa.Array]:
+        """`<name>_predictions` in the user's own labels and units, and `<name>_probability` for classes."""
+        raw = {name: self.raw(name, output) for name, output in self.outputs(model_output).items()}
+        return {
+            f"{name}_{suffix}": _unless_nan(column, output)
+            for name, output in raw.items()
+            for suffix, column in self.tasks[name].predictions(output).items()
+        }
+
+    def mean_loss(self, name: str, output: Any, target: Any, batch: Mapping[str, Any]) -> tuple[float, float]:
+        """One output's loss on a batch, and what that is a mean over."""
+        mean = Mean()
+        mean.add(self.tasks[name].losses(self.raw(name, output), target))
+        return mean.result() or 0.0, mean.count
+
+    def _is_array(self, value: Any) -> bool:
+        return hasattr(value, "shape") and hasattr(value, "reshape")
+
+    def _as_target(self, name: str, output: Any, given: Any) -> Any:
+        return as_array(given)
+
+    def _shaped(self, name: str, output: Any) -> Any:
+        task = self.tasks[name]
+        # A bare `.squeeze()` in the model also removes the rows' axis from a batch of one.
+        if not task.shape and (output.ndim == 0 or output.shape[1:] == (1,)):
+            output = output.reshape(-1)
+        if output.shape[1:] != task.shape:
+            wanted = ", ".join(["rows", *map(str, task.shape)]) if task.shape else "rows,"
+            raise ConfigError(
+                f"The model's output for the {task.feature.type} feature {name!r} must have shape ({wanted}), "
+                f"but it has {tuple(output.shape)}."
+            )
+        return output
+
+
+def _unless_nan(column: pa.Array, output: np.ndarray) -> pa.Array:
+    """No class is the largest of NaN scores."""
+    if not (nan := np.isnan(output)).any():
+        return column
+    return column.take(pa.array(np.arange(len(column)), mask=nan.reshape(len(column), -1).any(axis=1)))

@@ -1,0 +1,193 @@
+"""What each type of output asks of a model: its shape, its default loss, how to read it and how to score it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.metrics._catalog import AUC, MAE, R2, RMSE, Accuracy
+from feedline.metrics._figures import Confusion, Residuals
+from feedline.metrics._readers import Pair, Reader, View, below_largest, log_softmax, logit, sigmoid, softmax
+from feedline.preprocessing import Feature
+
+_NEVER = 1e-6
+"""The share that the baseline gives to what no training row had."""
+
+
+class Task(Reader, ABC):
+    """Reads a model's raw output for one feature: logits for classes, and normalised values for numbers."""
+
+    criterion: str
+    """The default loss, for a model type to find its own form of: `binary`, `multilabel`, `softmax` or `squared`."""
+
+    def __init__(self, feature: Feature) -> None:
+        super().__init__()
+        self.feature = feature
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The model's output for one row."""
+        return self.feature.spec.shape
+
+    @abstractmethod
+    def losses(self, output: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """The default loss of each row."""
+
+    @abstractmethod
+    def predictions(self, output: np.ndarray) -> dict[str, pa.Array]:
+        """The columns to show a user, by the end of their names."""
+
+    @abstractmethod
+    def naive_output(self) -> np.ndarray:
+        """The best output for a row of which nothing is known."""
+
+
+class LogitsTask(Task):
+    """Each value of the output is the logit of something that is true or false."""
+
+    def view(self, view: View, output: np.ndarray, target: np.ndarray) -> Pair:
+        if view == "classes":
+            return self.choose(output), target > 0.5
+        return (output if view == "scores" else sigmoid(output)), target
+
+    def choose(self, output: np.ndarray) -> np.ndarray:
+        return output > 0
+
+    def losses(self, output: np.ndarray, target: np.ndarray) -> np.ndarray:
+        # The sign is chosen, not multiplied in, so that an infinite logit that is right costs nothing.
+        losses = np.logaddexp(0, np.where(target > 0.5, -output, output), dtype=np.float64)
+        return losses.reshape(len(losses), -1).sum(axis=1)
+
+    @staticmethod
+    def logits_of(shares: Any) -> np.ndarray:
+        return logit(np.clip(shares, _NEVER, 1 - _NEVER))
+
+
+class BinaryTask(LogitsTask):
+    criterion = "binary"
+
+    def predictions(self, output: np.ndarray) -> dict[str, pa.Array]:
+        return {"predictions": self.feature.decode(self.choose(output)), "probability": pa.array(sigmoid(output))}
+
+    def naive_output(self) -> np.ndarray:
+        return self.logits_of(self.feature.metadata["true_share"])
+
+    def built_in(self) -> dict[str, Any]:
+        return {"accuracy": Accuracy(), "roc_auc": AUC()}
+
+    def figures(self) -> dict[str, Any]:
+        labels = self.feature.decode(np.array([False, True])).to_pylist()
+        return {"confusion": Confusion([str(label) for label in labels], first=0)}
+
+    def details(self, accumulators: Mapping[str, Any]) -> dict[str, Any]:
+        return {"confusion": accumulators["confusion"].result(), "roc": accumulators["roc_auc"].curve()}
+
+
+class SoftmaxTask(Task):
+    """The output's last axis has a logit for each class."""
+
+    criterion, multiclass = "softmax", True
+    first_answer = 0
+    """The classes before this one are never predicted."""
+
+    def offers(self, view: View) -> bool:
+        return view != "values"
+
+    def view(self, view: View, output: np.ndarray, target: np.ndarray) -> Pair:
+        if view == "classes":
+            return self.choose(output), target
+        if view == "probabilities":
+            return softmax(output.astype(np.float64)), target
+        scores = log_softmax(output)
+        scores[..., : self.first_answer] = -np.inf
+        return scores, target
+
+    def choose(self, output: np.ndarray) -> np.ndarray:
+        return output[..., self.first_answer :].argmax(-1) + self.first_answer
+
+    def losses(self, output: np.ndarray, target: np.ndarray) -> np.ndarray:
+        shifted = below_largest(output)
+        own = np.take_along_axis(shifted, target[..., None].astype(np.int64, copy=False), -1)[..., 0]
+        losses = np.log(np.exp(shifted).sum(-1), dtype=np.float64) - own
+        return losses.reshape(len(losses), -1).mean(axis=1)
+
+
+class CategoryTask(SoftmaxTask):
+    def __init__(self, feature: Feature) -> None:
+        super().__init__(feature)
+        # "Unknown" is an answer only if some training rows had it.
+        counts = feature.metadata.get("counts", [1])
+        self.first_answer = 0 if counts[0] > 0 or self.shape == (1,) else 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.feature.metadata["vocab_size"],)
+
+    def predictions(self, output: np.ndarray) -> dict[str, pa.Array]:
+        chosen = self.choose(output)
+        powers = below_largest(output)
+        np.exp(powers, out=powers)
+        probability = powers[np.arange(len(chosen)), chosen] / powers.sum(axis=1)
+        return {"predictions": self.feature.decode(chosen), "probability": pa.array(probability.astype(np.float64))}
+
+    def naive_output(self) -> np.ndarray:
+        counts = np.array(self.feature.metadata["counts"], np.float64)
+        # Where a class was seen just once, others were never seen, and a baseline sure of the opposite loses to noise.
+        return np.log(counts.clip(min=0.5 if (counts == 1).any() else _NEVER))
+
+    def built_in(self) -> dict[str, Any]:
+        return {"accuracy": Accuracy()}
+
+    def figures(self) -> dict[str, Any]:
+        return {"confusion": Confusion(self.feature.metadata["idx2str"], first=1)}
+
+    def details(self, accumulators: Mapping[str, Any]) -> dict[str, Any]:
+        return {"confusion": accumulators["confusion"].result()}
+
+
+class TensorTask(Task):
+    """Regression on a whole tensor: a vector, a time series, or a user's own type."""
+
+    criterion = "squared"
+
+    def view(self, view: View, output: np.ndarray, target: np.ndarray) -> Pair:
+        return output, target
+
+    def losses(self, output: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return np.square(np.subtract(output, target, dtype=np.float64)).reshape(len(output), -1).mean(axis=1)
+
+    def predictions(self, output: np.ndarray) -> dict[str, pa.Array]:
+        return {"predictions": self.feature.decode(output)}
+
+    def naive_output(self) -> np.ndarray:
+        return np.full(self.shape, float(self.feature.metadata.get("encoded_mean", 0)))
+
+    def built_in(self) -> dict[str, Any]:
+        return {"rmse": RMSE(), "mae": MAE()}
+
+
+class NumberTask(TensorTask):
+    def offers(self, view: View) -> bool:
+        # A number that runs from zero to one may stand for a class.
+        return view in ("outputs", "values") or (self.feature.metadata["min"], self.feature.metadata["max"]) == (0, 1)
+
+    def view(self, view: View, output: np.ndarray, target: np.ndarray) -> Pair:
+        predicted, actual = (np.asarray(self.feature.decode(each), np.float64) for each in (output, target))
+        return predicted, actual if view == "values" else actual.round(6)  # Normalising has blurred the 0 and the 1.
+
+    def naive_output(self) -> np.ndarray:
+        return self.feature.encode(pa.array([self.feature.metadata["mean"]], pa.float64()))[0]
+
+    def built_in(self) -> dict[str, Any]:
+        return super().built_in() | {"r2": R2()}
+
+    def figures(self) -> dict[str, Any]:
+        return {"residuals": Residuals(self.feature.metadata["std"] or 1.0)}
+
+    def details(self, accumulators: Mapping[str, Any]) -> dict[str, Any]:
+        residuals = accumulators["residuals"].result()
+        return {"residuals": residuals} if residuals else {}
