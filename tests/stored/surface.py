@@ -23,7 +23,7 @@ def surface():
     found = dict(_commands(typer.main.get_command(app), "feedline"))
     schema = config_schema()
     found |= dict.fromkeys(_keys(schema, schema["$defs"], "config:"))
-    for module in _public_modules(feedline):
+    for module in public_modules(feedline):
         for name in getattr(module, "__all__", ()):
             found |= _names(getattr(module, name), f"{module.__name__}.{name}")
     return found
@@ -57,11 +57,11 @@ def _changes(earlier, later):
             yield f"{name} is new and required"
 
 
-def _public_modules(package):
+def public_modules(package):
     yield package
     for found in pkgutil.iter_modules(getattr(package, "__path__", ())):
         if not found.name.startswith("_"):
-            yield from _public_modules(importlib.import_module(f"{package.__name__}.{found.name}"))
+            yield from public_modules(importlib.import_module(f"{package.__name__}.{found.name}"))
 
 
 def _names(value, path):
