@@ -73,6 +73,8 @@ class Request:
             "format": [cache_format, 1],
             "inference": self.inference if infers else FIRST_INFERENCE_VERSION,
         }
+        if config.columns.exclude or config.columns.types:  # only then, so that earlier releases' entries are found
+            key["columns"] = [sorted(config.columns.exclude), list(config.columns.types.items())]
         if self.earlier:
             key["after"] = [self.earlier.lineage.segments[-1].key, self.earlier.digest]
         elif self.fitted:

@@ -1,13 +1,18 @@
 """The commands `inspect` and `preprocess`."""
 
+import contextlib
+import io
+import json
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from feedline.cli._console import print_json, print_table, working
-from feedline.cli._flags import Data, Json, Reading, Running, Task
+from feedline.cli._flags import Data, HeldOut, Json, Reading, Running, Task
+from feedline.errors import ConfigError
 
 if TYPE_CHECKING:
+    from feedline._storage import Location
     from feedline.loader import PreparedData
 
 Seed = Annotated[int | None, Option(help="Decides the split, and in `train` the weights and the order of rows.")]
@@ -16,13 +21,22 @@ _EXAMPLES = 3
 _EXAMPLE_LENGTH = 30
 
 
-def inspect(data: Data, as_json: Json = False, *, task: Task, running: Running, reading: Reading) -> None:
-    """Show how the data is read, and the config that is inferred from it."""
+def inspect(
+    data: Data,
+    out: Annotated[str | None, Option(metavar="FILE", help="Write the inferred config here, for --config.")] = None,
+    as_json: Json = False,
+    *,
+    task: Task,
+    running: Running,
+    reading: Reading,
+) -> None:
+    """Show how the data is read, and the config that is inferred from it. What it prints is YAML."""
     from feedline.preprocessing import Parser, build_features, resolve
     from feedline.sources import open_source
 
     with working():
         given = task.load(reading, running, required=False)
+        file = None if out is None else _config_file(out, running)
         with running.make_backend(given.backend) as backend:
             engine = backend.df_engine
             source = open_source(data, engine, given.source, backend._storage_options)
@@ -30,6 +44,9 @@ def inspect(data: Data, as_json: Json = False, *, task: Task, running: Running, 
             inputs, outputs = build_features(config)
             spellings = Parser.of(source, engine, inputs + outputs).spellings
             rows = sum(source.map(_count_rows, engine, source.columns[:1], stage="Counting"))
+    if file is not None:
+        text = json.dumps(config.to_dict(), indent=2) if file.name.lower().endswith(".json") else config.to_yaml()
+        file.write_bytes(text.encode())
     options = source.options.model_dump(exclude_none=True)
     notes = [*source.notes, *notes]
     if as_json:
@@ -38,29 +55,39 @@ def inspect(data: Data, as_json: Json = False, *, task: Task, running: Running, 
         print_json({"rows": rows, "columns": source.columns, **found})
         return
 
-    print(f"{source.name}: {rows:,} rows, {len(source.columns):,} columns")
-    print(
-        "Read with " + ", ".join(f"{name} {value!r}" for name, value in options.items() if name != "names"), end="\n\n"
-    )
     roles = {source.match(each.column): each.type for each in inputs}
     roles |= {source.match(each.column): f"{each.type} (target)" for each in outputs}
     head = source.head(200)
-    print_table(
-        ("column", "type", "values"), ((name, roles.get(name), _examples(head[name])) for name in source.columns)
-    )
-    print("".join(f"\n{note}" for note in notes), end="\n\n" if notes else "\n")
-    print("# The config. Save it, edit it, and pass it with --config.")
-    print(config.to_yaml(), end="")
+    with contextlib.redirect_stdout(io.StringIO()) as survey:
+        print(f"{source.name}: {rows:,} rows, {len(source.columns):,} columns")
+        print("Read with " + ", ".join(f"{name} {value!r}" for name, value in options.items() if name != "names"))
+        print()
+        cells = ((name, roles.get(name), _examples(head[name])) for name in source.columns)
+        print_table(("column", "type", "values"), cells)
+        print("".join(f"\n{note}" for note in notes), end="\n" if notes else "")
+    print(_as_comments(survey.getvalue()))
+    if file is None:
+        print("# The config. Save it with --out FILE, edit it, and pass it with --config.")
+        print(config.to_yaml(), end="")
+    else:
+        print(_as_comments(f"The config is in {file}"), end="")
 
 
 def preprocess(
-    data: Data, seed: Seed = None, as_json: Json = False, *, task: Task, running: Running, reading: Reading
+    data: Data,
+    seed: Seed = None,
+    as_json: Json = False,
+    *,
+    task: Task,
+    held_out: HeldOut,
+    running: Running,
+    reading: Reading,
 ) -> None:
     """Split the data, fit the features, and write the tensors to the cache."""
     with working():
         config = task.load(reading, running)
         with running.make_backend(config.backend) as backend:
-            prepared = backend.preprocess(data, config, **seeded(seed))
+            prepared = backend.preprocess(config=config, **held_out.sources(data, task), **seeded(seed))
     if as_json:
         print_json(summary(prepared))
     else:
@@ -80,6 +107,21 @@ def summary(prepared: "PreparedData") -> dict[str, Any]:
 def described(prepared: "PreparedData") -> str:
     sizes = ", ".join(f"{rows:,} {name}" for name, rows in prepared.rows.items())
     return f"Rows: {sizes}\nDigest: {prepared.digest}"
+
+
+def _config_file(out: str, running: Running) -> "Location":
+    from feedline._storage import Location
+
+    file = Location.of(out, running.storage_options)
+    if not file.name.lower().endswith((".yaml", ".yml", ".json")) and file.exists():
+        raise ConfigError(f"{file} exists and is no config. Give --out a name that ends in .yaml.")
+    return file
+
+
+def _as_comments(text: str) -> str:
+    """YAML allows no control character, even in a comment."""
+    lines = (line.rstrip() if line.isprintable() else ascii(line.rstrip()) for line in text.splitlines())
+    return "".join(f"# {line}".rstrip() + "\n" for line in lines)
 
 
 def _count_rows(chunks: Any) -> int:

@@ -138,6 +138,13 @@ class Task:
 
     target: Annotated[list[str] | None, Option(metavar="COL", help="The column to predict. Repeatable.")] = None
     config: Annotated[str | None, Option(metavar="FILE", help="A YAML config.")] = None
+    exclude: Annotated[list[str] | None, Option(metavar="COL", help="A column that is no input. Repeatable.")] = None
+    type: Annotated[
+        list[str] | None, Option(metavar="COL=TYPE", help="A column's feature type, such as category. Repeatable.")
+    ] = None
+    split: Annotated[
+        str | None, Option(metavar="HOW", help="random, stratify:COL, datetime:COL, hash:COL or fixed:COL.")
+    ] = None
 
     def load(self, reading: Reading, running: Running, *, required: bool = True) -> "Config":
         from feedline.preprocessing import Config
@@ -151,7 +158,56 @@ class Task:
             settings["output_features"] = [{"name": name} for name in self.target]
         if source := settings.get("source", {}) | reading.options():
             settings["source"] = source
+        if self.exclude or self.type:
+            columns = settings.setdefault("columns", {})
+            columns["exclude"] = [*columns.get("exclude", []), *(self.exclude or [])]
+            columns["types"] = columns.get("types", {}) | dict(map(_column_and_type, self.type or []))
+        if self.split is not None:
+            section = settings.setdefault("preprocessing", {})
+            section["split"] = _split_section(self.split, section.get("split", {}))
         return Config.load(settings)
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Data that is already split."""
+
+    validation_set: Annotated[
+        str | None, Option(metavar="DATA", help="The validation rows. DATA is then the training rows alone.")
+    ] = None
+    test_set: Annotated[
+        str | None, Option(metavar="DATA", help="The test rows. DATA is then the training rows alone.")
+    ] = None
+
+    def sources(self, data: str, task: Task) -> dict[str, str]:
+        """The arguments of `preprocess` that say where the rows are."""
+        sets = _given(validation_set=self.validation_set, test_set=self.test_set)
+        if sets and task.split:
+            raise ConfigError("--validation-set and --test-set are for data that is already split: leave --split out.")
+        return {"training_set": data, **sets} if sets else {"source": data}
+
+
+def _column_and_type(pair: str) -> tuple[str, str]:
+    column, _, kind = pair.rpartition("=")
+    if not column:
+        raise ConfigError(f"--type takes COL=TYPE, such as store=category, not {pair!r}.")
+    return column, kind.strip()
+
+
+def _split_section(flag: str, configured: dict[str, Any]) -> dict[str, Any]:
+    """The split that the flag names, with those of the config's options that still apply."""
+    from feedline.split import SPLITTERS
+
+    kind, _, column = flag.partition(":")
+    options = SPLITTERS[kind].Options.model_fields
+    if column and "column" not in options:
+        raise ConfigError(f"--split {kind} takes no column.")
+    if not column and "column" in options and options["column"].is_required():
+        raise ConfigError(f"--split {kind} needs a column: give {kind}:COL.")
+    section = {"type": kind, **_given(column=column or None)}
+    if all(configured.get(key) == value for key, value in section.items()):
+        return configured
+    return section | {key: configured[key] for key in configured.keys() & options.keys() & {"probabilities"}}
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typer import Option
 
 from feedline.cli._console import print_json, print_table, working
 from feedline.cli._data import Seed, described, seeded, summary
-from feedline.cli._flags import Data, Json, Reading, Run, Running, Task
+from feedline.cli._flags import Data, HeldOut, Json, Reading, Run, Running, Task
 from feedline.errors import ConfigError
 
 Metrics = Mapping[str, Mapping[str, Any]]
@@ -36,6 +36,7 @@ def train(
     as_json: Json = False,
     *,
     task: Task,
+    held_out: HeldOut,
     running: Running,
     reading: Reading,
 ) -> None:
@@ -60,7 +61,7 @@ def train(
             )
             # Held from the start, so that a rival is refused at once and a kill at any point resumes this run.
             with RunWriter(Location.of(out, backend._storage_options), resuming=resume) as run:
-                prepared = backend.preprocess(data, config, **seeded(seed))
+                prepared = backend.preprocess(config=config, **held_out.sources(data, task), **seeded(seed))
                 figures = describe(data, prepared, backend)
                 history = trainer.train(prepared.train, prepared.validation, prepared.test, run, resume=resume)
                 baseline = models.baseline_scores(prepared.test) if len(prepared.test) else {}

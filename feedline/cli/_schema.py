@@ -28,6 +28,7 @@ def config_schema() -> Schema:
         IGNORED_TOP_KEYS,
         IGNORED_TRAINER_KEYS,
         RENAMED_TRAINER_KEYS,
+        ColumnsConfig,
         Config,
         FeatureConfig,
         PreprocessingConfig,
@@ -39,7 +40,7 @@ def config_schema() -> Schema:
 
     features = {name: FEATURES[name].Options for name in FEATURES.names()}
     splitters = {name: SPLITTERS[name] for name in SPLITTERS.names()}
-    sections = [Config, FeatureConfig, PreprocessingConfig, TypeDefaults, SourceOptions, TrainerSettings]
+    sections = [Config, ColumnsConfig, FeatureConfig, PreprocessingConfig, TypeDefaults, SourceOptions, TrainerSettings]
     models: dict[Any, None] = dict.fromkeys(
         [*sections, *features.values(), *(each.Options for each in splitters.values())]
     )
@@ -58,6 +59,8 @@ def config_schema() -> Schema:
     own[FeatureConfig]["allOf"] = [_for_type(name, rule) for name, rule in by_type.items()]
     defaults = {name: reference[TypeDefaults] | rule for name, rule in by_type.items()}
     keys[Config]["defaults"] |= {"properties": defaults, "additionalProperties": False}
+
+    keys[ColumnsConfig]["types"]["additionalProperties"] = {"enum": list(features)}
 
     for splitter in splitters.values():
         keys[splitter.Options]["type"] = {}

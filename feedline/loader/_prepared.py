@@ -91,6 +91,7 @@ def open_prepared(
         for name, part in manifest.parts.items()
     )
     others = {name: section for name, section in given.to_dict().items() if name not in DATA_SECTIONS}
+    others.pop("columns", None)  # the manifest's features have taken it in
     config = Config.parse({**manifest.config, **others}, "config")
     return PreparedData(
         train, validation, test, preprocessor, config, from_cache, manifest.dropped, tuple(manifest.notes)

@@ -2,6 +2,7 @@
 
 from feedline.preprocessing._census import Census as Census
 from feedline.preprocessing._config import (
+    ColumnsConfig as ColumnsConfig,
     Config,
     FeatureConfig as FeatureConfig,
     PreprocessingConfig as PreprocessingConfig,

@@ -12,7 +12,7 @@ import pydantic
 import yaml
 
 from feedline._storage import Location
-from feedline._support.messages import listed
+from feedline._support.messages import listed, unknown
 from feedline._support.options import Options
 from feedline.errors import ConfigError
 from feedline.preprocessing._ludwig import without_model_keys
@@ -39,6 +39,21 @@ class FeatureConfig(Options):
 
 class TypeDefaults(Options):
     preprocessing: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+class ColumnsConfig(Options):
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
+
+    exclude: list[str] = pydantic.Field(default=[], description="Columns that are no inputs.")
+    types: dict[str, str] = pydantic.Field(default={}, description="A feature type for each of these columns.")
+
+    @pydantic.field_validator("types")
+    @classmethod
+    def _known_types(cls, types: dict[str, str]) -> dict[str, str]:
+        for column, kind in types.items():
+            if kind not in FEATURES.names():
+                raise ValueError(f"for {column!r}: {unknown('feature type', kind, FEATURES.names())}")
+        return types
 
 
 class PreprocessingConfig(Options):
@@ -73,6 +88,7 @@ class Config(Options):
         default=None, description="Every other column if left out."
     )
     output_features: list[FeatureConfig] = []  # noqa: RUF012
+    columns: ColumnsConfig = ColumnsConfig()
     preprocessing: PreprocessingConfig = PreprocessingConfig()
     defaults: dict[str, TypeDefaults] = pydantic.Field(default={}, description="Options for every feature of a type.")
     source: SourceOptions = SourceOptions()

@@ -15,6 +15,7 @@ from feedline._support.extras import installed
 from feedline._support.messages import listed
 from feedline._table import MARKERS, BadValues, as_text, contiguous, is_text, matches, order_evidence, plain_text
 from feedline.errors import ConfigError, DataError
+from feedline.preprocessing._columns import ColumnChoices
 from feedline.preprocessing._config import Config, FeatureConfig
 from feedline.preprocessing._strays import Strays
 from feedline.preprocessing.features._binary import is_truth, meanings
@@ -107,8 +108,12 @@ def resolve(
 ) -> tuple[Config, list[str]]:
     """The config with every feature listed and typed by that `version` of the rules, and notes on what was left out."""
     given = [*(config.input_features or []), *config.output_features]
-    source.look_for(workers, None if config.input_features is None else [each.source_column for each in given])
-    claimed = {source.match(feature.source_column) for feature in given}
+    named = [*(each.source_column for each in given), *config.columns.exclude, *config.columns.types]
+    source.look_for(workers, None if config.input_features is None else named)
+    choices = ColumnChoices.of(config.columns, source)
+    config = choices.apply(config)
+    given = [*(config.input_features or []), *config.output_features]
+    claimed = {source.match(feature.source_column) for feature in given} | choices.excluded
     splitter = config.preprocessing.splitter()
     if splitter.drops_columns:
         claimed |= {
@@ -125,7 +130,7 @@ def resolve(
 
     inference = _Inference(source, workers, list(dict.fromkeys(columns)), config, splitter)
     inputs = [inference.complete(feature, output=False) for feature in config.input_features or []]
-    inputs += [feature for name in others if (feature := inference.input_for(name))]
+    inputs += [feature for name in others if (feature := inference.input_for(name, choices.types.get(name)))]
     outputs = [inference.complete(feature, output=True) for feature in config.output_features]
     if not inputs:
         raise ConfigError(f"No column of {source.name} can be an input. " + " ".join(inference.notes))
@@ -171,9 +176,9 @@ class _Inference:
         options = self._options_for(column, kind) | feature.preprocessing
         return feature.model_copy(update={"type": kind} | ({"preprocessing": options} if options else {}))
 
-    def input_for(self, column: str) -> FeatureConfig | None:
-        kind = self._input_type(column)
-        if reason := self._reason_to_leave_out(column, kind):
+    def input_for(self, column: str, chosen_type: str | None) -> FeatureConfig | None:
+        kind = chosen_type or self._input_type(column)
+        if not chosen_type and (reason := self._reason_to_leave_out(column, kind)):
             self.notes.append(f"Column {column!r} is left out: {reason}.")
             return None
         options = self._options_for(column, kind)

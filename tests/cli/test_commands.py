@@ -5,9 +5,10 @@ import sys
 
 import pandas as pd
 import pytest
+import yaml
 
 from feedline.cli import main
-from feedline.cli._flags import Reading, Running
+from feedline.cli._flags import Reading, Running, Task
 from feedline.sources import SourceOptions
 from tests.tables import mixed_frame
 
@@ -58,10 +59,55 @@ def test_inspect_prints_a_config_that_gives_the_same_data(feedline, tmp_path):
     assert (found["rows"], found["source"]["delimiter"], found["spellings"]["n"]["decimal"]) == (18, ";", ",")
 
     _, out, _ = feedline("inspect odd.csv --target y --encoding cp1252")
-    (tmp_path / "config.yaml").write_text(out[out.index("# The config") :], encoding="utf-8")
+    (tmp_path / "config.yaml").write_text(out, encoding="utf-8")
     by_config = result(feedline("preprocess odd.csv --config config.yaml --json"))
     assert by_config["digest"] == result(feedline("preprocess odd.csv --target y --encoding cp1252 --json"))["digest"]
     assert by_config["digest"] != result(feedline("preprocess odd.csv --config config.yaml --seed 1 --json"))["digest"]
+
+
+def test_what_inspect_prints_is_yaml_whatever_the_cells_hold(feedline, tmp_path):
+    pd.DataFrame({"a: b\nc\x07": ["x\ny: [", "\u2028- z"] * 9, "y": range(18)}).to_parquet("odd.parquet")
+    _, out, _ = feedline("inspect odd.parquet --target y")
+    assert yaml.safe_load(out) == result(feedline("inspect odd.parquet --target y --json"))["config"]
+
+
+@pytest.mark.parametrize("file", ["c.yaml", "c.json"])
+def test_inspect_writes_a_config_with_the_flags_choices(feedline, file):
+    flags = "--target label --exclude price --type clock=category --split stratify:flag"
+    inputs = result(feedline(f"inspect table.csv {flags} --out {file} --json"))["config"]["input_features"]
+    assert {each["name"]: each["type"] for each in inputs} == {
+        "size": "number",
+        "clock": "category",
+        "kind": "category",
+        "flag": "binary",
+    }
+    by_config = result(feedline(f"preprocess table.csv --config {file} --json"))
+    assert by_config["digest"] == result(feedline(f"preprocess table.csv {flags} --json"))["digest"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "section"),
+    [
+        ("random", {"type": "random", "probabilities": [0.5, 0.25, 0.25]}),
+        ("stratify:a", {"type": "stratify", "column": "a", "probabilities": [0.5, 0.25, 0.25]}),
+        ("datetime:a:b", {"type": "datetime", "column": "a:b", "probabilities": [0.5, 0.25, 0.25]}),
+        ("hash:k", {"type": "hash", "column": "k", "probabilities": [0.5, 0.25, 0.25], "as_text": True}),
+        ("fixed:part", {"type": "fixed", "column": "part"}),
+        ("fixed", {"type": "fixed"}),
+    ],
+)
+def test_the_split_flag_keeps_the_config_s_options_that_still_apply(tmp_path, flag, section):
+    split = {"type": "hash", "column": "k", "probabilities": [0.5, 0.25, 0.25], "as_text": True}
+    (tmp_path / "c.json").write_text(json.dumps({"preprocessing": {"split": split}}))
+    task = Task(target=["y"], config=str(tmp_path / "c.json"), split=flag)
+    assert task.load(Reading(), Running()).preprocessing.split == section
+
+
+def test_data_that_is_already_split(feedline):
+    mixed_frame(50, seed=1).to_csv("valid.csv", index=False)
+    mixed_frame(70, seed=2).to_parquet("test.parquet")
+    line = "train table.csv --validation-set valid.csv --test-set test.parquet --target label --out run --epochs 1"
+    assert result(feedline(f"{line} --json"))["rows"] == {"train": 600, "validation": 50, "test": 70}
 
 
 @pytest.mark.parametrize(
@@ -75,6 +121,12 @@ def test_inspect_prints_a_config_that_gives_the_same_data(feedline, tmp_path):
         ("train table.csv --target label --out run --backend local --workers 2", "need the ray backend"),
         ("train table.csv --target label --out run --cache-format hdf5", "'parquet'"),
         ("preprocess table.csv --target label --delimiter ab", "delimiter"),
+        ("preprocess table.csv --target label --type size", "COL=TYPE"),
+        ("preprocess table.csv --target label --split hash", "hash:COL"),
+        ("preprocess table.csv --target label --split random:kind", "takes no column"),
+        ("preprocess table.csv --target label --split stratified:kind", "Did you mean 'stratify'"),
+        ("preprocess table.csv --target label --split random --test-set table.csv", "already split"),
+        ("inspect table.csv --out table.csv", "is no config"),
         ("predict run table.csv --out out.csv", "no run at"),
     ],
 )

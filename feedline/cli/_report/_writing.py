@@ -52,7 +52,7 @@ def describe(data: str, prepared: PreparedData, backend: Backend) -> Figures:
         options={name: value for name, value in source.options if value is not None and value != plain[name]},
         notes=list(prepared.notes),
         dropped=dict(prepared.dropped),
-        split=config.preprocessing.split,
+        split={"type": "as given"} if prepared.lineage.came_split else config.preprocessing.split,
     )
     columns = survey(prepared, engine)
     return Figures(columns=columns, reading=reading, digest=prepared.digest, from_cache=prepared.from_cache)
