@@ -109,7 +109,7 @@ class Dataset:
             **options: Those of `batches`. `rank` and `world_size` default to those of `torch.distributed`.
         """
         require("torch", "torch")
-        from feedline.loader._torch import TorchBatches
+        from feedline.loader.torch import TorchBatches
 
         return TorchBatches(self, batch_size, **options)
 

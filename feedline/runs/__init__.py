@@ -9,6 +9,7 @@ from feedline.runs._folder import (
     StoredRun as StoredRun,
     read_record as read_record,
 )
+from feedline.runs._loading import load_state as load_state
 from feedline.runs._state import decode_state as decode_state, encode_state as encode_state
 from feedline.runs._store import CheckpointStore as CheckpointStore
 from feedline.runs._writer import RunWriter as RunWriter

@@ -10,8 +10,7 @@ from feedline._workers import (
     WorkersLostError,
 )
 from feedline.train import horovod as horovod
-from feedline.train._callback import TrainingCallback
-from feedline.train._estimator._callbacks import Callback, MainCallback, ModelCheckpoint
+from feedline.train._callbacks import Callback, MainCallback, TrainingCallback
 from feedline.train._estimator._estimator import Estimator, PyTorchRayEstimator
 from feedline.train._estimator._orca import init_orca_context, stop_orca_context
 from feedline.train._estimator._xshards import XShards
@@ -34,6 +33,7 @@ from feedline.train._trainer import ModelTrainer
 from feedline.train.callbacks import (
     JsonLoggerCallback,
     MLflowLoggerCallback,
+    ModelCheckpoint,
     PrintCallback,
     SGDCallback,
     TBXLoggerCallback,

@@ -1,12 +1,14 @@
 """Give every worker the gradient of the whole global batch, in one collective a step."""
 
+import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from feedline._support.torch import Tensor, torch
 from feedline._workers import Collectives
+from feedline.errors import TrainingError
 
 
 class StepTotals(NamedTuple):
@@ -82,10 +84,56 @@ class GradientExchange:
                 parameter.grad = torch.empty_like(parameter).copy_(slot)
 
 
+@contextlib.contextmanager
+def syncing_own_update(
+    update: Callable[[Any], None],
+    optimizer: Any,
+    parameters: Sequence[Tensor],
+    sync: Callable[[], StepTotals],
+    synced: Callable[[], StepTotals | None],
+) -> Iterator[Callable[[Any], None]]:
+    """A user's own `update`, which calls `backward` and the optimizer when it likes, made to see global gradients.
+
+    `parameters` are those that workers exchange: none for a lone worker. `synced` gives this step's `sync`, if any.
+    """
+    late_in_step: StepTotals | None = None
+
+    def sync_first(*_: object) -> None:
+        sync()
+
+    def note_backward(_: Tensor) -> None:
+        nonlocal late_in_step
+        late_in_step = synced() or late_in_step
+
+    def refuse_late_backward(*_: object) -> None:
+        if late_in_step is synced():
+            raise TrainingError(
+                "A backward pass came after this step's gradients were exchanged, so the workers' weights would "
+                "drift apart. Add the losses up and call backward once, with no closure, or use one worker."
+            )
+
+    def on_global_gradients(runner: Any) -> None:
+        # As `backward` ends, so that clipping sees them. DistributedDataParallel does this; it has no public name.
+        when_backward_ends: Any = torch.autograd.Variable._execution_engine.queue_callback
+        runner.loss.register_hook(lambda _: when_backward_ends(sync))
+        update(runner)
+        # They lie in the exchange's buffer, which it reuses, while the user may be accumulating them.
+        for parameter in parameters:
+            parameter.grad = None if parameter.grad is None else parameter.grad.clone()
+
+    with contextlib.ExitStack() as hooks:
+        hooks.enter_context(optimizer.register_step_pre_hook(sync_first))
+        hooks.enter_context(optimizer.register_step_post_hook(refuse_late_backward))
+        for parameter in parameters:
+            if parameter.requires_grad:
+                hooks.enter_context(parameter.register_post_accumulate_grad_hook(note_backward))
+        yield on_global_gradients if parameters else update
+
+
 @torch.no_grad()
-def copy_from_rank_zero(tensors: Iterable[Tensor], collectives: Collectives) -> None:
+def copy_from_rank_zero(tensors: Iterable[Tensor], collectives: Collectives, workers: int) -> None:
     """One broadcast, of bytes, since no strategy carries every type."""
-    if not (tensors := [tensor for tensor in tensors if tensor.numel() and not tensor.is_sparse]):
+    if workers == 1 or not (tensors := [tensor for tensor in tensors if tensor.numel() and not tensor.is_sparse]):
         return
     pieces = [tensor.detach().contiguous().view(-1).view(torch.uint8) for tensor in tensors]
     joined = torch.cat(pieces)

@@ -1,25 +1,13 @@
 """What passes between `ModelTrainer` and its workers. None of it needs torch on the driver."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from feedline.loader import Dataset
 from feedline.runs import Checkpoint
+from feedline.train._callbacks import Hooks
 from feedline.train._recipe import Recipe
 from feedline.train._settings import TrainerSettings
-
-
-@dataclass(frozen=True)
-class Advanced:
-    """Rows done so far in an epoch, which counts from 1."""
-
-    epoch: int
-    rows: int
-
-
-@dataclass(frozen=True)
-class EpochEnded:
-    record: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -40,7 +28,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Job:
-    """Call it on every worker. Rank 0 returns the outcome, or None if it was interrupted."""
+    """What every worker is given."""
 
     recipe: Recipe
     settings: TrainerSettings
@@ -49,12 +37,7 @@ class Job:
     test_set: Dataset | None
     checkpointing: bool
     checkpoint: Checkpoint | None = None
-    hooks: tuple[object, ...] = ()
-
-    def __call__(self) -> Outcome | None:
-        from feedline.train._fit import fit
-
-        return fit(self)
+    hooks: Hooks = field(default_factory=Hooks)
 
     def identity(self) -> dict[str, Any]:
         """What decides the batches and the choice of weights, and so may not change on a resume."""

@@ -9,6 +9,7 @@ import signal
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 from feedline import models
@@ -20,7 +21,7 @@ from feedline._workers import Executor, Scaling, TrainingInterrupted, WorkersLos
 from feedline.errors import ConfigError, DataError, FeedlineWarning, TrainingError
 from feedline.loader import Dataset
 from feedline.runs import WEIGHTS, Checkpoint, RunWriter
-from feedline.train._callback import TrainingCallback, checked_callbacks, notifying, worker_hooks
+from feedline.train._callbacks import Callback, Callbacks, TrainingCallback
 from feedline.train._job import Job, Outcome
 from feedline.train._monitor import Monitor
 from feedline.train._recipe import Recipe
@@ -42,7 +43,7 @@ class ModelTrainer:
         *,
         storage_options: Mapping[str, Any] | None = None,
         worker_setup: Callable[[], None] | None = None,
-        callbacks: Sequence[TrainingCallback] | None = None,
+        callbacks: Sequence[TrainingCallback | Callback] | None = None,
         **arguments: Any,
     ) -> None:
         known = [*_CREATORS, "callbacks", *TrainerSettings.model_fields]
@@ -54,7 +55,7 @@ class ModelTrainer:
         self._recipe = Recipe(**{name: arguments.pop(name, None) for name in _CREATORS})
         self._arguments = {name: value for name, value in arguments.items() if value is not None}
         TrainerSettings.parse(self._arguments, "trainer")
-        self._callbacks = checked_callbacks(callbacks)
+        self._callbacks = Callbacks(callbacks, storage_options)
         self._scaling, self._storage_options, self._worker_setup = scaling, storage_options, worker_setup
         self._executor: Executor | None = None
         self._finished: tuple[Job, Outcome] | None = None
@@ -94,7 +95,7 @@ class ModelTrainer:
             self._scaling, max_retries=job.settings.max_retries, setup=self._worker_setup
         )
         described = storable_config(job.settings.config) | job.settings.recorded()
-        with notifying(self._callbacks, writer.folder if writer else None, described):
+        with self._callbacks.running(writer.folder if writer else None, described):
             with self:
                 outcome, workers = self._supervise(executor, job, writer, checkpoint)
             if outcome.test_metrics:
@@ -151,7 +152,7 @@ class ModelTrainer:
         # Without a folder, checkpoints are still worth keeping in memory if workers can be restarted from them.
         checkpointing = saving or (self._scaling is not None and settings.max_retries != 0)
         sets = training_set, validation_set or None, test_set or None
-        return Job(self._recipe, settings, *sets, checkpointing, hooks=tuple(worker_hooks(self._callbacks)))
+        return Job(self._recipe, settings, *sets, checkpointing, hooks=self._callbacks.hooks)
 
     def _run_writer(self, save_path: Any, resume: bool) -> contextlib.AbstractContextManager[RunWriter | None]:
         if save_path is None:
@@ -167,12 +168,12 @@ class ModelTrainer:
     ) -> tuple[Outcome, int]:
         with stage("Starting workers") if self._scaling else contextlib.nullcontext():
             executor.start()
-        rows, outcome = len(job.training_set), None
+        keep, outcome = writer.save_checkpoint if writer else None, None
         with Monitor(
-            executor.group, rows=rows, callbacks=self._callbacks, writer=writer, checkpoint=checkpoint
+            executor.group, self._callbacks, checkpoint=checkpoint, keep=keep, defer_signals=bool(writer)
         ) as monitor:
             try:
-                outcome = executor.run(lambda: dataclasses.replace(job, checkpoint=monitor.checkpoint), monitor)[0]
+                outcome = executor.run(lambda: partial(_fit, job, monitor.checkpoint), monitor)[0]
             except WorkersLostError:
                 if not monitor.signals.received:  # A signal to the whole process group also ends the workers.
                     raise
@@ -203,3 +204,10 @@ class ModelTrainer:
             "test": outcome.test_metrics,
             "test_details": outcome.test_details,
         }
+
+
+def _fit(job: Job, checkpoint: Checkpoint | None) -> Outcome | None:
+    """On every worker. Rank 0 returns the outcome, or None if it was interrupted."""
+    from feedline.train._fit import fit
+
+    return fit(dataclasses.replace(job, checkpoint=checkpoint))

@@ -9,8 +9,9 @@ from typing import Any
 from feedline._support.extras import require
 from feedline._workers import TorchConfig, current
 from feedline.errors import ConfigError, TrainingError
+from feedline.train._devices import worker_device
 from feedline.train._functions._worker import session
-from feedline.train.callbacks._profiler import TorchWorkerProfiler
+from feedline.train.callbacks.profile import TorchWorkerProfiler
 
 __all__ = [
     "TorchConfig",
@@ -27,9 +28,6 @@ __all__ = [
 
 def get_device() -> Any:
     """This worker's GPU, or the CPU."""
-    require("torch", "torch")
-    from feedline.train._loop import worker_device
-
     return worker_device()
 
 

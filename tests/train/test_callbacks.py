@@ -12,12 +12,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from feedline import train
 from feedline._storage import Location
 from feedline.errors import ConfigError
-from feedline.train._callback import notifying
+from feedline.train._callbacks import Callbacks
 from tests.train import problem
 
 
 def play(callback, logdir, config=None, *, fail=False):
-    with notifying([callback], Location.of(logdir), config or {}):
+    with Callbacks(callback).running(Location.of(logdir), config or {}):
         for step in (1, 2):
             callback.handle_result(
                 [

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from feedline import train
 from feedline.errors import ConfigError, TrainingError
+from feedline.train import _lockstep
 from feedline.train._functions import _worker
 from tests.train import problem
 from tests.train.own_loop import ROWS, descend, from_shard, single_process_weights
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.distributed
 @pytest.fixture(scope="module")
 def trainer(ray_session, tmp_path_factory):
     def hook():
-        _worker._PATIENCE_SECONDS = 2
+        _lockstep._PATIENCE_SECONDS = 2
         _worker.hooked = True
 
     trainer = train.Trainer("torch", 2, logdir=tmp_path_factory.mktemp("logs"), max_retries=1)

@@ -7,7 +7,9 @@ from torch import nn
 from feedline._workers._context import current
 from feedline._workers._executor import Executor
 from feedline._workers._scaling import Scaling
-from feedline.train._loop import Runner
+from feedline.train import Callback, MainCallback
+from feedline.train._callbacks import Callbacks
+from feedline.train._runner import Runner
 
 
 class Mixed(nn.Module):
@@ -23,31 +25,34 @@ class Mixed(nn.Module):
         return (self.table(ids) @ self.matrix).sum(1)
 
 
-def forward(runner):
-    ids, runner.target = runner.batch
-    runner.output = runner.model(ids)
-    runner.loss = nn.functional.mse_loss(runner.output, runner.target)
+class Regression(Runner):
+    def compute_loss(self):
+        ids, self.target = self.batch
+        self.output = self.model(ids)
+        self.loss = nn.functional.mse_loss(self.output, self.target)
 
 
-def train(shares, *, backward=None, hooks=(), dtype=torch.float64):
+def train(shares, *, hooks=(), dtype=torch.float64):
     """`shares[rank]` lists that worker's batches of row ids."""
     rank = current().rank
     torch.manual_seed(rank)
     model = Mixed().to(dtype)
     groups = [{"params": [model.table.weight]}, {"params": [model.matrix, model.unused], "weight_decay": 0.1}]
-    runner = Runner(model, torch.optim.SGD(groups, lr=0.01), forward=forward, backward=backward, hooks=hooks)
+    runner = Regression(model, torch.optim.SGD(groups, lr=0.01))
+    runner.hooks, totals = Callbacks(hooks).hooks, runner.totals
     ids = [torch.tensor(batch, dtype=torch.int64) for batch in shares[rank]]
-    totals = runner.train_epoch([(batch, batch.to(dtype) / 10) for batch in ids])
+    list(runner.train([(batch, batch.to(dtype) / 10) for batch in ids]))
     return model.state_dict(), (totals.steps, totals.rows), totals.loss
 
 
-def own_backward(runner):
-    runner.optimizer.zero_grad()
-    runner.loss.backward()
-    runner.optimizer.step()
+class OwnBackward(MainCallback):
+    def on_iter_backward(self, runner):
+        runner.optimizer.zero_grad()
+        runner.loss.backward()
+        runner.optimizer.step()
 
 
-class StopRankZero:
+class StopRankZero(Callback):
     def after_train_iter(self, runner):
         runner.stop = runner.context.rank == 0 and runner.global_step == 1
 
@@ -62,8 +67,8 @@ def test_unequal_and_empty_shares_train_as_one_process(strategy):
     weights, counts, loss = train([[[0, 1, 2, 3], [4, 9], [5, 6], [7, 8]]])
     assert counts == (4, 10)
     with Executor(Scaling(strategy=strategy, num_workers=2)) as executor:
-        for backward in (None, own_backward):
-            for got in executor.group.execute(train, shares, backward=backward):
+        for hooks in ([], [OwnBackward()]):
+            for got in executor.group.execute(train, shares, hooks=hooks):
                 torch.testing.assert_close(got, (weights, counts, loss), rtol=0, atol=1e-12)
         first, second = executor.group.execute(train, shares, hooks=[StopRankZero()], dtype=torch.bfloat16)
         torch.testing.assert_close(first, second, rtol=0, atol=0)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from feedline._support.nested import map_leaves
 from feedline._support.torch import Tensor, nn, torch
 from feedline.errors import ConfigError
-from feedline.train._nested import map_leaves
 
 _CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss)
 

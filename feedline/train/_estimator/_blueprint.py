@@ -18,6 +18,8 @@ class Blueprint:
     metrics: Mapping[str, Any] = field(default_factory=dict)
     scheduler_step_freq: str = "epoch"
     log_level: int = logging.WARNING
+    sync_stats: bool = False
+    """Whether each worker reports the losses and metrics over all of them."""
 
     @property
     def seed(self) -> int:

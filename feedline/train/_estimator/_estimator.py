@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt
@@ -18,15 +19,14 @@ from feedline._support.options import Options
 from feedline._workers import Executor, Scaling
 from feedline.errors import ConfigError
 from feedline.loader import Dataset
-from feedline.train._callback import notifying
+from feedline.train._callbacks import Callbacks
 from feedline.train._estimator._blueprint import Blueprint, checked_recipe, named_metrics
-from feedline.train._estimator._callbacks import ModelCheckpoint, sort_callbacks
-from feedline.train._estimator._feeds import Columns, TableFeed, feeding
-from feedline.train._estimator._jobs import Evaluate, Fit
+from feedline.train._estimator._columns import Columns
+from feedline.train._estimator._feeds import TableFeed, feeding
 from feedline.train._estimator._predictions import Predicting
-from feedline.train._estimator._replicas import Replicas, checked_path
-from feedline.train._estimator._reporter import Reporter, logger
+from feedline.train._estimator._replicas import Replicas, logger
 from feedline.train._settings import storable_config
+from feedline.train.callbacks import ModelCheckpoint
 
 Names = Sequence[str] | str | None
 Path = str | os.PathLike[str]
@@ -74,6 +74,7 @@ class PyTorchRayEstimator:
         use_gpu: bool = False,
         max_retries: int = 3,
         timeout_s: float = 1800,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if "batch_size" in (config or {}):
             raise ConfigError("batch_size does not belong in config. Pass it to fit, evaluate or predict instead.")
@@ -81,8 +82,8 @@ class PyTorchRayEstimator:
         settings = _Settings.parse(given | {"max_retries": max_retries}, "estimator")
         recipe = checked_recipe(model_creator, optimizer_creator, loss_creator, scheduler_creator)
         self.config = dict(config or {})
-        blueprint = Blueprint(recipe, self.config, named_metrics(metrics), log_level=log_level)
-        self._use_tqdm, self._sync_stats, self._model_dir = use_tqdm, sync_stats, model_dir
+        blueprint = Blueprint(recipe, self.config, named_metrics(metrics), log_level=log_level, sync_stats=sync_stats)
+        self._model_dir, self._storage_options = model_dir, storage_options
         self._fitted_columns = Columns()
         with ray_cluster.connect():
             nodes = sum(bool(node["Resources"].get("GPU" if use_gpu else "CPU")) for node in ray_cluster.live_nodes())
@@ -94,7 +95,7 @@ class PyTorchRayEstimator:
                 "timeout_s": timeout_s,
             }
             scaling = Scaling.parse(placing, "estimator")
-            self._replicas = Replicas(Executor(scaling, max_retries=settings.max_retries), blueprint)
+            self._replicas = Replicas(Executor(scaling, max_retries=settings.max_retries), blueprint, use_tqdm=use_tqdm)
         self.num_workers = self._replicas.size
 
     def fit(
@@ -116,14 +117,11 @@ class PyTorchRayEstimator:
         """
         lengths = {"epochs": epochs or 0} if max_steps is None else {"max_steps": max_steps}
         amounts = _Amounts.parse({"batch_size": batch_size, **lengths}, "fit")
-        hooks, listeners = sort_callbacks(callbacks)
-        recipe, done = self._replicas.blueprint.recipe, self._replicas.checkpoint.info
-        if recipe.optimizer_creator is None:
+        callbacks = self._begin(callbacks, "on_train_forward")
+        if self._replicas.blueprint.recipe.optimizer_creator is None:
             raise ConfigError("fit needs an optimizer. Create the estimator with optimizer_creator (or optimizer).")
-        self._check_loss(hooks.replaces("on_iter_forward", "on_train_forward"))
         columns = Columns.of(feature_cols, label_cols)
         with contextlib.ExitStack() as held:
-            reporter = held.enter_context(self._reporter(listeners))
             training = held.enter_context(feeding(data, columns, amounts.batch_size))
             if isinstance(training, TableFeed) and not training.columns.are_arguments:
                 self._fitted_columns = training.columns
@@ -131,12 +129,12 @@ class PyTorchRayEstimator:
             if validation_data is not None:
                 columns = self._columns(validation_data, columns)
                 validation = held.enter_context(feeding(validation_data, columns, amounts.batch_size))
-            span = range(done["epochs"], done["epochs"] + amounts.epochs) if amounts.epochs else None
-            last_step = done["step"] + amounts.max_steps if amounts.max_steps else None
-            folder = None if self._model_dir is None else Location.of(self._model_dir)
-            held.enter_context(notifying(listeners, folder, storable_config(self.config) | lengths))
-            self._replicas.run(Fit(training, validation, hooks, span, last_step, profile), reporter)
-        return [each.overall if reduce_results else each.of_each(synced=self._sync_stats) for each in reporter.epochs]
+            folder = None if self._model_dir is None else Location.of(self._model_dir, self._storage_options)
+            held.enter_context(callbacks.running(folder, storable_config(self.config) | lengths))
+            history = self._replicas.fit(
+                training, validation, callbacks, epochs=amounts.epochs, steps=amounts.max_steps, profile=profile
+            )
+        return [each.record if reduce_results else each.by_rank for each in history]
 
     def evaluate(
         self,
@@ -151,12 +149,11 @@ class PyTorchRayEstimator:
     ) -> Any:
         """`val_loss`, `num_samples` and each metric by name, over every row or the first `num_steps` batches."""
         amounts = _Amounts.parse({"batch_size": batch_size, "num_steps": num_steps}, "evaluate")
-        hooks, _ = sort_callbacks(callbacks)
-        self._check_loss(hooks.replaces("on_iter_forward", "on_val_forward"))
-        columns = self._columns(data, Columns.of(feature_cols, label_cols))
-        with self._reporter() as reporter, feeding(data, columns, amounts.batch_size) as feed:
-            figures = self._replicas.run(Evaluate(feed, hooks, amounts.num_steps, profile), reporter)[0]
-        return figures.overall if reduce_results else figures.of_each(synced=self._sync_stats)
+        callbacks = self._begin(callbacks, "on_val_forward")
+        with feeding(data, self._columns(data, Columns.of(feature_cols, label_cols)), amounts.batch_size) as feed:
+            action = methodcaller("evaluate", feed, callbacks.hooks, amounts.num_steps, profile)
+            overall, by_rank = self._replicas.run(action, callbacks)[0]
+        return overall if reduce_results else by_rank
 
     def predict(
         self, data: Any, batch_size: int = 32, feature_cols: Names = None, profile: bool = False, callbacks: Any = None
@@ -166,11 +163,10 @@ class PyTorchRayEstimator:
         Files and prepared data give a pandas frame, and a loader creator gives `XShards`. `profile` logs the time.
         """
         amounts = _Amounts.parse({"batch_size": batch_size}, "predict")
-        hooks, _ = sort_callbacks(callbacks)
+        callbacks = self._begin(callbacks)
         columns, began = self._columns(data, Columns.of(feature_cols, None)), time.perf_counter()
-        with self._reporter() as reporter:
-            run = partial(self._replicas.run, listener=reporter)
-            predictions = Predicting(run, hooks, columns, amounts.batch_size)(data)
+        run = partial(self._replicas.run, callbacks=callbacks)
+        predictions = Predicting(run, callbacks.hooks, columns, amounts.batch_size)(data)
         if profile:
             logger.info("Prediction took %.3f s", time.perf_counter() - began)
         return predictions
@@ -181,14 +177,14 @@ class PyTorchRayEstimator:
 
     def save(self, model_path: Path, *, storage_options: Mapping[str, Any] | None = None) -> Path:
         """Write the model, optimizer and scheduler to one safetensors file, at a path or URL."""
-        self._replicas.save(checked_path(model_path, storage_options))
+        self._replicas.save(model_path, storage_options or self._storage_options)
         return model_path
 
     def load(
         self, model_path: Path, *, allow_pickle: bool = False, storage_options: Mapping[str, Any] | None = None
     ) -> None:
         """Go on from what `save` or `ModelCheckpoint` wrote or, with `allow_pickle`, from a file of Orca's."""
-        self._replicas.load(checked_path(model_path, storage_options), allow_pickle=allow_pickle)
+        self._replicas.load(model_path, storage_options or self._storage_options, allow_pickle=allow_pickle)
 
     save_checkpoint = save
     load_checkpoint = load
@@ -203,10 +199,21 @@ class PyTorchRayEstimator:
     def __exit__(self, *_: object) -> None:
         self.shutdown()
 
-    def _reporter(self, listeners: Sequence[Any] = ()) -> Reporter:
+    def _begin(self, given: Any, forward: str | None = None) -> Callbacks:
+        """A call's checked callbacks. If it computes a loss, `forward` names the hook that could replace that."""
+        callbacks, blueprint = Callbacks(given, self._storage_options), self._replicas.blueprint
+        if (
+            forward
+            and blueprint.recipe.loss_creator is None
+            and not callbacks.hooks.replaces("on_iter_forward", forward)
+        ):
+            raise ConfigError(
+                "There is no loss. Create the estimator with loss_creator (or loss), or pass a MainCallback whose "
+                "on_iter_forward sets runner.loss."
+            )
         self._replicas.check_running()
-        logger.setLevel(self._replicas.blueprint.log_level)
-        return Reporter(use_tqdm=self._use_tqdm, sync_stats=self._sync_stats, callbacks=listeners)
+        logger.setLevel(blueprint.log_level)
+        return callbacks
 
     def _columns(self, data: Any, given: Columns) -> Columns:
         """Columns that are not named are those that `fit` used."""
@@ -215,13 +222,6 @@ class PyTorchRayEstimator:
 
     def _fitted_on(self, data: Dataset) -> bool:
         return {each.name for each in data.preprocessor.features} >= set(self._fitted_columns.features or ())
-
-    def _check_loss(self, replaced: bool) -> None:
-        if self._replicas.blueprint.recipe.loss_creator is None and not replaced:
-            raise ConfigError(
-                "There is no loss. Create the estimator with loss_creator (or loss), or pass a MainCallback whose "
-                "on_iter_forward sets runner.loss."
-            )
 
 
 class Estimator:
@@ -235,5 +235,5 @@ class Estimator:
         return PyTorchRayEstimator(model_creator=model, optimizer_creator=optimizer, loss_creator=loss, **options)
 
     @staticmethod
-    def latest_checkpoint(checkpoint_dir: Path) -> str:
-        return ModelCheckpoint.get_latest_checkpoint(checkpoint_dir)
+    def latest_checkpoint(checkpoint_dir: Path, *, storage_options: Mapping[str, Any] | None = None) -> str:
+        return ModelCheckpoint.get_latest_checkpoint(checkpoint_dir, storage_options=storage_options)

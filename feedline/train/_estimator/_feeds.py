@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -17,26 +17,16 @@ from feedline.errors import ConfigError, DataError
 from feedline.loader import Dataset, share_sizes
 from feedline.preprocessing import tensor_column
 from feedline.sources import normalize_name
-from feedline.train._estimator._jobs import Phase
+from feedline.train._estimator._columns import Columns
 from feedline.train._estimator._xshards import XShards, count_rows
 from feedline.train._shards import SharedTable, share
 
-if TYPE_CHECKING:
-    from feedline.train._estimator._runner import EstimatorRunner
 
+class Feed(Protocol):
+    """Data on its way to the workers."""
 
-@dataclass(frozen=True)
-class Columns:
-    features: Sequence[str] | None = None
-    labels: Sequence[str] | None = None
-    are_arguments: bool = False
-    """Whether the features are the user's own arrays, each an argument as it stands."""
-    keys: Sequence[str] | None = None
-    """The arguments' names, where they came as a dict."""
-
-    @classmethod
-    def of(cls, feature_cols: Any, label_cols: Any) -> Columns:
-        return cls(_names(feature_cols), _names(label_cols))
+    def open(self, runner: Any, phase: str, draw: int = 0) -> Iterable[Any]:
+        """This worker's batches for "train", "val" or "pred", to be iterated once an epoch. All call it at once."""
 
 
 @dataclass(frozen=True)
@@ -44,15 +34,12 @@ class CreatorFeed:
     creator: Callable[..., Any]
     batch_size: int
 
-    def open(self, runner: EstimatorRunner, phase: Phase) -> Iterable[Any]:
+    def open(self, runner: Any, phase: str, draw: int = 0) -> Iterable[Any]:
         from feedline.train._estimator._loaders import create, deal
 
         handed = max(1, int(share_sizes(self.batch_size, runner.size)[runner.rank]))
-        if phase == "train":
-            loader = create(runner, "train", self.creator, handed, draw=runner.draw)
-        else:
-            loader = create(runner, "val", self.creator, handed)
-        setattr(runner, "train_loader" if phase == "train" else "val_loader", loader)
+        phase = "train" if phase == "train" else "val"
+        setattr(runner, f"{phase}_loader", loader := create(runner, phase, self.creator, handed, draw=draw))
         return deal(runner, loader, handed=handed, batch_size=self.batch_size)
 
 
@@ -62,10 +49,10 @@ class TableFeed:
     columns: Columns
     batch_size: int
 
-    def open(self, runner: EstimatorRunner, phase: Phase) -> Iterable[Any]:
+    def open(self, runner: Any, phase: str, draw: int = 0) -> Iterable[Any]:
         from feedline.train._estimator._tables import TableBatches
 
-        return TableBatches(runner, self, phase)
+        return TableBatches(runner, self.table, self.columns, self.batch_size, phase)
 
 
 def is_creator(data: Any) -> bool:
@@ -105,12 +92,6 @@ def feeding(
         if not features:
             raise ConfigError("There are no feature columns. Name at least one in feature_cols.")
         yield TableFeed(table, Columns(features, labels, columns.are_arguments, columns.keys), batch_size)
-
-
-def _names(columns: Any) -> list[str] | None:
-    if columns is None:
-        return None
-    return [str(name) for name in ([columns] if isinstance(columns, str | int) else columns)]
 
 
 def _matched(name: str, known: list[str]) -> str:

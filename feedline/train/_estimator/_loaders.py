@@ -12,17 +12,16 @@ import numpy as np
 
 from feedline._support import randomness
 from feedline._support.hashing import derive_key
+from feedline._support.nested import count_rows
 from feedline._support.torch import torch
 from feedline.errors import ConfigError
 from feedline.train._estimator._batches import map_tensors
-from feedline.train._estimator._jobs import Phase
 from feedline.train._estimator._runner import EstimatorRunner
-from feedline.train._nested import count_rows
 
 
-def create(runner: EstimatorRunner, phase: Phase, creator: Callable[..., Any], *arguments: Any, draw: int = 0) -> Any:
+def create(runner: EstimatorRunner, phase: str, creator: Callable[..., Any], *arguments: Any, draw: int = 0) -> Any:
     """With one seed everywhere, so that a creator which draws or splits at random gives every worker the same."""
-    with randomness.seeded(derive_key("loader", runner.blueprint.seed, phase, draw)):
+    with randomness.seeded(derive_key("loader", runner.seed, phase, draw)):
         return creator(dict(runner.config), *arguments)
 
 
@@ -103,7 +102,7 @@ class _Dealt:
     def _order(self) -> Any:
         loader = self._loader
         _set_epoch(loader, self._runner.epochs)
-        with randomness.seeded(derive_key("order", self._runner.blueprint.seed, self._runner.epochs)):
+        with randomness.seeded(derive_key("order", self._runner.seed, self._runner.epochs)):
             if self._batch_size:
                 return np.array(list(loader.sampler))
             return list(loader.sampler if loader.batch_sampler is None else loader.batch_sampler)

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,15 +21,13 @@ from feedline.cache import Cache
 from feedline.engine import DataFrameEngine, ModinEngine, PandasEngine, dask_engine_for
 from feedline.errors import DataError
 from feedline.preprocessing import tensor_column
+from feedline.train._callbacks import Hooks
 from feedline.train._estimator import _spark
-from feedline.train._estimator._callbacks import Hooks
-from feedline.train._estimator._feeds import Columns, CreatorFeed, TableFeed, feeding, is_creator
+from feedline.train._estimator._columns import Columns
+from feedline.train._estimator._feeds import CreatorFeed, TableFeed, feeding, is_creator
 from feedline.train._estimator._xshards import XShards, count_rows
 from feedline.train._shards import column_array
 from feedline.train._shards._table import Piece
-
-if TYPE_CHECKING:
-    from feedline.train._estimator._runner import EstimatorRunner
 
 NAME = "prediction"
 
@@ -55,9 +53,9 @@ class _Predicted:
 
 @dataclass(frozen=True)
 class Predicting:
-    """`run` calls an action with each worker's runner."""
+    """`run` calls an action with each worker's replica."""
 
-    run: Callable[[Callable[[EstimatorRunner], Any]], list[Any]]
+    run: Callable[[Callable[[Any], Any]], list[Any]]
     hooks: Hooks
     columns: Columns
     batch_size: int
@@ -141,9 +139,7 @@ class Predicting:
             yield _Predicted(list(itertools.chain(*by_rank))), feed
 
 
-def _predict_table(feed: TableFeed, hooks: Hooks, folder: Location | None, runner: EstimatorRunner) -> list[Piece]:
-    from feedline.train._estimator._passes import predict
-
+def _predict_table(feed: TableFeed, hooks: Hooks, folder: Location | None, replica: Any) -> list[Piece]:
     pieces: list[Piece] = []
     outputs: list[Any] = []
 
@@ -157,18 +153,17 @@ def _predict_table(feed: TableFeed, hooks: Hooks, folder: Location | None, runne
         if len(outputs) * (output[0] if isinstance(output, list) else output).nbytes > _PIECE_BYTES:
             flush()
 
-    predict(runner, hooks, feed.open(runner, "pred"), keep)
+    replica.predict(feed.open(replica.runner, "pred"), hooks, keep)
     flush()
     return pieces
 
 
-def _predict_loader(feed: CreatorFeed, hooks: Hooks, runner: EstimatorRunner) -> list[tuple[int, Any]]:
+def _predict_loader(feed: CreatorFeed, hooks: Hooks, replica: Any) -> list[tuple[int, Any]]:
     """Each step's number and output."""
-    from feedline.train._estimator._passes import predict
-
+    runner = replica.runner
     outputs: list[tuple[int, Any]] = []
     batches = _without_targets(feed.open(runner, "pred"), runner.arity)
-    predict(runner, hooks, batches, lambda output: outputs.append((runner.batch_idx, output)))
+    replica.predict(batches, hooks, lambda output: outputs.append((runner.batch_idx, output)))
     return outputs
 
 

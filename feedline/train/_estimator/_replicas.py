@@ -8,44 +8,42 @@ import pickle
 import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from operator import methodcaller
+from typing import Any
 
 from feedline._storage import Location
 from feedline._support.extras import require
-from feedline._workers import Executor, Listener
-from feedline.errors import CacheError, ConfigError, SourceNotFoundError, TrainingError
+from feedline._workers import Executor
+from feedline.errors import CacheError, ConfigError, TrainingError
 from feedline.models import translate_load_errors
-from feedline.runs import Checkpoint, decode_state, encode_state
+from feedline.runs import Checkpoint, CheckpointStore, encode_state, load_state
+from feedline.train._callbacks import Callbacks
 from feedline.train._estimator._blueprint import Blueprint
-from feedline.train._estimator._jobs import EpochDone, SaveFile
+from feedline.train._estimator._feeds import Feed
+from feedline.train._messages import EpochEnded, Schedule
+from feedline.train._monitor import Monitor
 
-if TYPE_CHECKING:
-    from feedline.train._estimator._runner import EstimatorRunner
-
-T = TypeVar("T")
-
-_PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")
-"""Of torch.save's two formats."""
+logger = logging.getLogger("feedline.estimator")
 
 RUNNING: weakref.WeakSet[Replicas] = weakref.WeakSet()
 
-_runner: EstimatorRunner | None = None
+_replica: Any = None
 """On a worker, once it has been built."""
 
 
 class Replicas:
     """After a failure, the next call finds the model as it was when the last whole epoch ended."""
 
-    def __init__(self, executor: Executor, blueprint: Blueprint) -> None:
-        self.executor, self.blueprint = executor, blueprint
-        self._checkpoint: Checkpoint | None = None
-        self._parcel: Any = None
+    def __init__(self, executor: Executor, blueprint: Blueprint, *, use_tqdm: bool) -> None:
+        self.executor, self.blueprint, self._use_tqdm = executor, blueprint, use_tqdm
+        self._store = CheckpointStore(None)
+        self._start_ref: Any = None
         executor.start()
         RUNNING.add(self)
         # One that is dropped without `shutdown` must not hold its place on the cluster.
         weakref.finalize(self, executor.group.shutdown).atexit = False
         try:
-            self._keep(self.run(_snapshot)[0])
+            self.change(methodcaller("snapshot"))
         except BaseException:
             self.shutdown()
             raise
@@ -53,22 +51,36 @@ class Replicas:
 
     @property
     def checkpoint(self) -> Checkpoint:
-        assert self._checkpoint
-        return self._checkpoint
+        assert self._store.last
+        return self._store.last
 
-    def run(self, action: Callable[[EstimatorRunner], T], listener: Listener | None = None) -> list[T]:
-        """Call `action` with each worker's runner."""
-        self.check_running()
+    def run(self, action: Callable[[Any], Any], callbacks: Callbacks | None = None) -> list[Any]:
+        """Call `action` with each worker's `Replica`."""
+        with self._monitor(callbacks) as monitor:
+            return self._run(action, monitor)
 
-        def hear(rank: int, message: Any) -> None:
-            if isinstance(message, EpochDone | Checkpoint):
-                self._keep(message.checkpoint if isinstance(message, EpochDone) else message)
-            elif isinstance(message, SaveFile):
-                Location.of(message.path).write_bytes(message.data)
-            if listener:
-                listener(rank, message)
+    def fit(
+        self,
+        training: Feed,
+        validation: Feed | None,
+        callbacks: Callbacks,
+        *,
+        epochs: int | None,
+        steps: int | None,
+        profile: bool,
+        feeder: Any = None,
+    ) -> list[EpochEnded]:
+        """Go on for so many epochs or steps, whichever end first."""
+        done = self.checkpoint.info
+        schedule = Schedule(epochs and done["epochs"] + epochs, steps and done["step"] + steps)
+        with self._monitor(callbacks, epochs_before=done["epochs"], feeder=feeder) as monitor:
+            action = methodcaller("fit", training, validation, callbacks.hooks, schedule, done["epochs"], profile)
+            self._run(action, monitor)
+        return list(monitor.epochs.values())
 
-        return self.executor.run(lambda: partial(_with_runner, self._packed(), action), hear)
+    def change(self, action: Callable[[Any], Checkpoint | None]) -> None:
+        """Run something that returns the replicas' new state, and keep that."""
+        self._keep(self.run(action)[0])
 
     def check_running(self) -> None:
         if self not in RUNNING:
@@ -83,89 +95,70 @@ class Replicas:
             model.load_state_dict(self.checkpoint.state(allow_pickle=True)["model"])
         return model.cpu().eval()
 
-    def save(self, file: Location) -> None:
-        file.write_bytes(encode_state(self.checkpoint.state(allow_pickle=True)))
+    def save(self, path: Any, storage_options: Mapping[str, Any] | None) -> None:
+        _location(path, storage_options).write_bytes(encode_state(self.checkpoint.state(allow_pickle=True)))
 
-    def load(self, file: Location, *, allow_pickle: bool) -> None:
-        origin = f"The checkpoint {file}"
-        try:
-            data = file.read_bytes()
-        except FileNotFoundError:
-            raise SourceNotFoundError(f"There is no checkpoint at {file}.") from None
-        if data.startswith(_PICKLE_STARTS):
-            state = _read_pickled(file, allow_pickle)
-        else:
-            state = decode_state(data, origin, allow_pickle=allow_pickle)
+    def load(self, path: Any, storage_options: Mapping[str, Any] | None, *, allow_pickle: bool) -> None:
+        file = _location(path, storage_options)
+        state, origin = load_state(file, allow_pickle=allow_pickle), f"The checkpoint {file}"
+        if allow_pickle and isinstance(state, Mapping) and "global_step" not in state:
+            state = _from_orca(state)
         if not (isinstance(state, Mapping) and {"model", "epochs", "global_step"} <= state.keys()):
             raise CacheError(f"{origin} was not saved by an estimator or a TorchTrainer.")
-        self.restore(state, origin)
-
-    def restore(self, state: Mapping[str, Any], origin: str) -> None:
-        checkpoint = Checkpoint(encode_state(state, allow_pickle=True), {}, origin)
-        self.change(partial(_restore, checkpoint))
-
-    def change(self, action: Callable[[EstimatorRunner], None]) -> None:
-        """Run something that changes the runners' state, and keep the result."""
-        self._keep(self.run(partial(_snapshot, after=action))[0])
+        self.change(methodcaller("restore", Checkpoint(encode_state(state, allow_pickle=True), {}, origin)))
 
     def shutdown(self) -> None:
         RUNNING.discard(self)
-        self._parcel = None
+        self._start_ref = None
         self.executor.shutdown()
 
-    def _keep(self, checkpoint: Checkpoint | None) -> None:
-        self._checkpoint, self._parcel = checkpoint, None
+    def _monitor(self, callbacks: Callbacks | None, **options: Any) -> Monitor:
+        group = self.executor.group
+        return Monitor(group, callbacks, keep=self._keep, use_tqdm=self._use_tqdm, log=logger.info, **options)
 
-    def _packed(self) -> Any:
+    def _run(self, action: Callable[[Any], Any], monitor: Monitor) -> list[Any]:
+        self.check_running()
+        return self.executor.run(lambda: partial(_with_replica, self._starting_point(), action), monitor)
+
+    def _keep(self, checkpoint: Checkpoint) -> None:
+        self._store.add(checkpoint)
+        self._start_ref = None
+
+    def _starting_point(self) -> Any:
         """By reference, since only a new worker opens it."""
-        if self._parcel is None:
+        if self._start_ref is None:
             try:
-                self._parcel = require("ray", "ray").put((self.blueprint, self._checkpoint))
+                self._start_ref = require("ray", "ray").put((self.blueprint, self._store.last))
             except (TypeError, pickle.PicklingError) as error:
                 raise ConfigError(
                     f"The creators and config cannot be sent to the workers: {error.__cause__ or error}. "
                     "Create open files, locks and connections inside the function that uses them."
                 ) from error
-        return self._parcel
+        return self._start_ref
 
 
-def checked_path(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Location:
+def _with_replica(starting_point: Any, action: Callable[[Any], Any]) -> Any:
+    global _replica
+    if _replica is None:
+        from feedline.train._estimator._replica import Replica
+
+        blueprint, checkpoint = require("ray", "ray").get(starting_point)
+        logging.basicConfig()
+        logging.getLogger().setLevel(blueprint.log_level)
+        _replica = Replica(blueprint)
+        if checkpoint:
+            _replica.restore(checkpoint)
+    return action(_replica)
+
+
+def _location(path: Any, storage_options: Mapping[str, Any] | None) -> Location:
     if not isinstance(path, str | os.PathLike):
         raise ConfigError(f"A checkpoint is named by a path or URL, not by a {type(path).__name__}.")
     return Location.of(path, storage_options)
 
 
-def _with_runner(parcel: Any, action: Callable[[EstimatorRunner], T]) -> T:
-    global _runner
-    if _runner is None:
-        from feedline.train._estimator._runner import EstimatorRunner
-
-        blueprint, checkpoint = require("ray", "ray").get(parcel)
-        logging.basicConfig()
-        logging.getLogger().setLevel(blueprint.log_level)
-        _runner = EstimatorRunner(blueprint)
-        if checkpoint:
-            _runner.restore(checkpoint)
-    return action(_runner)
-
-
-def _snapshot(runner: EstimatorRunner, after: Callable[[EstimatorRunner], None] | None = None) -> Checkpoint | None:
-    if after:
-        after(runner)
-    return runner.snapshot()
-
-
-def _restore(checkpoint: Checkpoint, runner: EstimatorRunner) -> None:
-    runner.restore(checkpoint)
-
-
-def _read_pickled(file: Location, allow_pickle: bool) -> dict[str, Any]:
+def _from_orca(saved: Mapping[str, Any]) -> dict[str, Any]:
     """What Orca and RaySGD saved, or a bare `state_dict`."""
-    if not allow_pickle:
-        raise ConfigError(f"{file} is a pickle, and loading one runs code. If you trust it, pass allow_pickle=True.")
-    with file.open() as source:
-        saved = require("torch", "torch").load(source, map_location="cpu", weights_only=False)
-    if "models" not in saved:
-        saved = {"models": [saved]}
+    saved = saved if "models" in saved else {"models": [saved]}
     parts = {name: saved[f"{name}s"][0] for name in ("model", "optimizer", "scheduler") if saved.get(f"{name}s")}
     return parts | {"epochs": saved.get("epoch", 0), "global_step": 0}

@@ -14,14 +14,14 @@ import pyarrow as pa
 
 from feedline._support import randomness
 from feedline._support.hashing import derive_key
+from feedline._support.nested import count_rows
 from feedline._support.torch import Tensor, nn, torch
 from feedline.errors import ConfigError, DataError
 from feedline.loader import EpochOrder, share_sizes
 from feedline.train._estimator._batches import as_floats, float_type, map_tensors
-from feedline.train._estimator._feeds import TableFeed
-from feedline.train._estimator._jobs import Phase
+from feedline.train._estimator._columns import Columns
 from feedline.train._estimator._runner import EstimatorRunner
-from feedline.train._nested import count_rows
+from feedline.train._shards import SharedTable
 from feedline.train._shards._shard import numbers
 
 _MOST_BATCHES_AT_ONCE = 256
@@ -39,16 +39,18 @@ _WORKER_OPTIONS = (
 class TableBatches:
     """Only training shuffles or drops rows. In prediction each worker takes a run of rows, without labels."""
 
-    def __init__(self, runner: EstimatorRunner, feed: TableFeed, phase: Phase) -> None:
-        self._runner, self._table, self._columns, self._phase = runner, feed.table, feed.columns, phase
-        self._batch_size, self._share = feed.batch_size, -(-feed.batch_size // runner.size)
+    def __init__(
+        self, runner: EstimatorRunner, table: SharedTable, columns: Columns, batch_size: int, phase: str
+    ) -> None:
+        self._runner, self._table, self._columns, self._phase = runner, table, columns, phase
+        self._batch_size, self._share = batch_size, -(-batch_size // runner.size)
         self._ordering: dict[Any, Any] = runner.config if phase == "train" else {"shuffle": False}
         self._floats = float_type(runner.model)
         self._looks_up = any(isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in runner.model.modules())
-        features = len(feed.columns.features or ())
+        features = len(columns.features or ())
         if self._ordering.get("batch_sampler") is not None:
             raise ConfigError("A table's batches come from batch_size. For a batch_sampler, pass a loader creator.")
-        if not feed.columns.are_arguments and 1 < (runner.arity or 0) > features:
+        if not columns.are_arguments and 1 < (runner.arity or 0) > features:
             raise ConfigError(f"The model's forward takes {runner.arity} arguments, but feature_cols has {features}.")
 
     def __len__(self) -> int:
@@ -76,7 +78,7 @@ class TableBatches:
         )
 
     def _order(self) -> EpochOrder:
-        seed, epoch = self._runner.blueprint.seed, self._runner.epochs
+        seed, epoch = self._runner.seed, self._runner.epochs
         if (sampler := self._ordering.get("sampler")) is None:
             return self._table.order((seed, epoch) if self._ordering.get("shuffle", True) else None)
         with randomness.seeded(derive_key("order", seed, epoch)):

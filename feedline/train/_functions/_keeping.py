@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
@@ -12,10 +11,10 @@ from typing import Any
 
 from feedline._storage import Location
 from feedline._support.messages import listed, unknown
-from feedline.errors import CacheError, ConfigError, SourceNotFoundError
-from feedline.runs import Checkpoint, CheckpointStore
+from feedline.errors import ConfigError
+from feedline.runs import Checkpoint, CheckpointStore, load_state
 
-_PICKLE_START = b"\x80"
+_NAMING: dict[str, Any] = {"prefix": "checkpoint_", "digits": 6}
 
 
 @dataclass(frozen=True)
@@ -50,62 +49,25 @@ class CheckpointStrategy:
         return None if math.isnan(score) else score
 
 
-class Keeper:
-    """One run's checkpoints. The latest and the best stay in memory, whatever is on disk."""
-
-    def __init__(self, folder: Location | None, strategy: CheckpointStrategy, first: Checkpoint | None) -> None:
-        self.strategy = strategy
-        self.latest = first
-        self.best: Checkpoint | None = None
-        self.best_location: Location | None = None
-        self._store = _store(folder) if folder and strategy.num_to_keep != 0 else None
-        self._count = 0
-        self._merits: dict[int, float] = {}
-
-    def keep(self, checkpoint: Checkpoint) -> None:
-        self.latest = checkpoint
-        if self._store is None:
-            return
-        self._count = number = self._count + 1
-        score, sign = checkpoint.info["score"], 1 if self.strategy.checkpoint_score_order == "max" else -1
-        self._merits[number] = -math.inf if score is None else sign * score
-        ranked = sorted(self._merits, key=lambda each: -self._merits[each])  # The earlier wins a tie.
-        kept = ranked[: self.strategy.num_to_keep]
-        if number in kept:
-            location = self._store.save(number, checkpoint)
-            if number == kept[0]:
-                self.best, self.best_location = checkpoint, location
-        for dropped in ranked[len(kept) :]:
-            del self._merits[dropped]
-            self._store.remove(dropped)
+def new_store(folder: Location | None, strategy: CheckpointStrategy) -> CheckpointStore:
+    return CheckpointStore(folder, keep=strategy.num_to_keep, **_NAMING)
 
 
-def read_state(path: str | os.PathLike[str], *, allow_pickle: bool) -> dict[str, Any]:
-    """A checkpoint's folder, a folder of them (the newest counts), or a file that Ray Train 1.x wrote."""
-    location = Location.of(path)
-    if not location.exists():
-        raise SourceNotFoundError(f"There is no checkpoint at {location}: the path does not exist.")
-    if not location.fs.isfile(location.path):
-        return (_store(location).latest() or Checkpoint.read(location)).state(allow_pickle=allow_pickle)
-    if location.read_bytes(0, 1) != _PICKLE_START:
-        raise CacheError(f"{location} is no checkpoint. Give a checkpoint's folder, such as best_checkpoint_path.")
-    if not allow_pickle:
-        raise ConfigError(
-            f"{location} is a pickle, and loading one runs code. If you trust it, pass allow_pickle=True."
-        )
-    return pickle.loads(location.read_bytes())
+def keep(store: CheckpointStore, strategy: CheckpointStrategy, checkpoint: Checkpoint) -> None:
+    score, sign = checkpoint.info["score"], 1 if strategy.checkpoint_score_order == "max" else -1
+    store.add(checkpoint, merit=-math.inf if score is None else sign * score)
 
 
-def as_checkpoint(given: Any, *, allow_pickle: bool) -> Checkpoint | None:
+def read_state(path: str | os.PathLike[str], *, allow_pickle: bool, storage_options: Any = None) -> dict[str, Any]:
+    return load_state(Location.of(path, storage_options), allow_pickle=allow_pickle, **_NAMING)
+
+
+def as_checkpoint(given: Any, *, allow_pickle: bool, storage_options: Any = None) -> Checkpoint | None:
     """A run's `checkpoint` argument."""
     if given is None:
         return None
     if isinstance(given, str | os.PathLike):
-        given = read_state(given, allow_pickle=allow_pickle)
+        given = read_state(given, allow_pickle=allow_pickle, storage_options=storage_options)
     if not isinstance(given, Mapping):
         raise ConfigError(f"checkpoint must be a dict or a path, not a {type(given).__name__}.")
     return Checkpoint.of(given, allow_pickle=allow_pickle)
-
-
-def _store(folder: Location) -> CheckpointStore:
-    return CheckpointStore(folder, prefix="checkpoint_", digits=6)

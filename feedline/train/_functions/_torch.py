@@ -11,7 +11,7 @@ from torch.utils import _pytree, data
 
 from feedline._support.hashing import derive_key
 from feedline._support.randomness import seeded
-from feedline.train._loop import to_device, worker_device
+from feedline.train._devices import to_device, worker_device
 
 
 class MixedPrecision:

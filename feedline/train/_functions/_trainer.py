@@ -17,12 +17,13 @@ from feedline._support.extras import installed, missing_extra
 from feedline._support.messages import unknown
 from feedline._workers import BackendConfig, Executor, HorovodConfig, RayGroup, Scaling, TorchConfig
 from feedline.errors import ConfigError, TrainingError
-from feedline.train._callback import TrainingCallback, checked_callbacks, notifying
+from feedline.train._callbacks import Callbacks, TrainingCallback
 from feedline.train._functions._actors import TrainWorkerGroup
-from feedline.train._functions._keeping import CheckpointStrategy, Keeper, as_checkpoint, read_state
-from feedline.train._functions._run import FunctionRun, TrainingIterator, bound, sharing
+from feedline.train._functions._keeping import CheckpointStrategy, as_checkpoint, keep, new_store, read_state
+from feedline.train._functions._run import TrainingIterator, bound, sharing
 from feedline.train._functions._tune import trainable
 from feedline.train._functions._worker import Job
+from feedline.train._monitor import Monitor
 from feedline.train.tensorflow import TensorflowConfig
 
 _BACKENDS: dict[str, type[BackendConfig]] = {
@@ -49,19 +50,21 @@ class Trainer:
         *,
         timeout_s: float = 120,
         allow_pickle: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(max_retries, int) or max_retries < -1:
             raise ConfigError(f"max_retries must be a whole number, or -1 for no limit, not {max_retries!r}.")
         scaling = {"num_workers": num_workers, "use_gpu": use_gpu, "resources_per_worker": resources_per_worker}
         self._scaling = Scaling.parse(scaling | {"timeout_s": timeout_s}, "Trainer")
         self._new_executor = partial(Executor, self._scaling, _backend_config(backend), max_retries=max_retries)
-        self._logdir = Location.of(logdir or Path.home() / "ray_results" / time.strftime("train_%Y-%m-%d_%H-%M-%S"))
-        self._allow_pickle = allow_pickle
+        logdir = logdir or Path.home() / "ray_results" / time.strftime("train_%Y-%m-%d_%H-%M-%S")
+        self._logdir = Location.of(logdir, storage_options)
+        self._allow_pickle, self._storage_options = allow_pickle, storage_options
         self._held = contextlib.ExitStack()
         self._executor: Executor | None = None
         self._iterator: TrainingIterator | None = None
         self._run_folder: Location | None = None
-        self._keeper = Keeper(None, CheckpointStrategy(), None)
+        self._store = new_store(None, CheckpointStrategy())
 
     def start(self, initialization_hook: Callable[[], None] | None = None) -> None:
         """Start or join Ray, then start the workers. The hook runs on each, and again after a restart."""
@@ -87,14 +90,13 @@ class Trainer:
         `dataset` is prepared data, any source or frame, or a dict of them by name. `checkpoint` is what
         `load_checkpoint` first gives.
         """
-        callbacks = checked_callbacks(callbacks)
+        listeners = Callbacks(callbacks, self._storage_options, own_loop=True)
         rounds = self.run_iterator(
             train_func, config, dataset, checkpoint, checkpoint_strategy, allow_pickle=allow_pickle
         )
-        with notifying(callbacks, self._run_folder, {} if config is None else config), contextlib.closing(rounds):
+        with listeners.running(self._run_folder, {} if config is None else config), contextlib.closing(rounds):
             for results in rounds:
-                for callback in callbacks:
-                    callback.handle_result([dict(result) for result in results])
+                listeners.announce(results)
         return rounds.get_final_results() or []
 
     def run_iterator(
@@ -111,7 +113,8 @@ class Trainer:
         if self._executor is None:
             raise TrainingError("This Trainer has not been started. Call start() before run().")
         allow_pickle = allow_pickle or self._allow_pickle
-        function, first = bound(train_func, config), as_checkpoint(checkpoint, allow_pickle=allow_pickle)
+        function = bound(train_func, config)
+        first = as_checkpoint(checkpoint, allow_pickle=allow_pickle, storage_options=self._storage_options)
         strategy = checkpoint_strategy or CheckpointStrategy()
         if self._iterator:
             self._iterator.close()
@@ -119,8 +122,10 @@ class Trainer:
             tables = held.enter_context(sharing(dataset, before_tasks=partial(self._leave_a_cpu, self._executor)))
             job = Job(function, tables, strategy, allow_pickle)
             self._run_folder = self._new_run_folder()
-            self._keeper = Keeper(self._run_folder / "checkpoints", strategy, first)
-            self._iterator = TrainingIterator(FunctionRun(self._executor, job, self._keeper), held.pop_all())
+            self._store = new_store(self._run_folder / "checkpoints", strategy)
+            self._store.last = first
+            monitor = Monitor(self._executor.group, checkpoint=first, keep=partial(keep, self._store, strategy))
+            self._iterator = TrainingIterator(self._executor, job, monitor, held.pop_all())
         return self._iterator
 
     def shutdown(self) -> None:
@@ -155,22 +160,25 @@ class Trainer:
 
     @property
     def best_checkpoint_path(self) -> Path | str | None:
-        return _shown(self._keeper.best_location) if self._keeper.best_location else None
+        return _shown(self._store.best_location) if self._store.best_location else None
 
     @property
     def latest_checkpoint(self) -> dict[str, Any] | None:
         """Of the latest run, whether or not it was kept on disk."""
-        return self._keeper.latest.state(allow_pickle=True) if self._keeper.latest else None
+        return self._store.last.state(allow_pickle=True) if self._store.last else None
 
     @property
     def best_checkpoint(self) -> dict[str, Any] | None:
-        return self._keeper.best.state(allow_pickle=True) if self._keeper.best else None
+        return self._store.best.state(allow_pickle=True) if self._store.best else None
 
     @staticmethod
     def load_checkpoint_from_path(
-        checkpoint_file_path: str | os.PathLike[str], *, allow_pickle: bool = False
+        checkpoint_file_path: str | os.PathLike[str],
+        *,
+        allow_pickle: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
-        return read_state(checkpoint_file_path, allow_pickle=allow_pickle)
+        return read_state(checkpoint_file_path, allow_pickle=allow_pickle, storage_options=storage_options)
 
     def to_tune_trainable(self, train_func: Callable[..., Any], dataset: Any = None) -> Any:
         """What Ray Tune runs: each trial has workers of its own, and its config goes to `train_func`.

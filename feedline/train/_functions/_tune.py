@@ -10,9 +10,11 @@ from feedline._storage import Location
 from feedline._support.extras import require
 from feedline._workers import Executor, Scaling, check_feasible
 from feedline.runs import Checkpoint
-from feedline.train._functions._keeping import CheckpointStrategy, Keeper, as_checkpoint
-from feedline.train._functions._run import FunctionRun, Round, bound, sharing
+from feedline.train._functions._keeping import CheckpointStrategy, as_checkpoint
+from feedline.train._functions._run import bound, run_function, sharing
 from feedline.train._functions._worker import Job
+from feedline.train._messages import Round
+from feedline.train._monitor import Monitor
 from feedline.train.callbacks._values import plain
 
 _KEPT_BY_TUNE = CheckpointStrategy(num_to_keep=0)
@@ -50,8 +52,8 @@ def _run_trial(executor: Executor, job: Job) -> None:
     if restored := tune.get_checkpoint():
         with restored.as_directory() as folder:
             first = as_checkpoint(folder, allow_pickle=job.allow_pickle)
-    run = FunctionRun(executor, job, Keeper(None, job.strategy, first))
-    with executor, contextlib.closing(run.events()) as events:
+    monitor = Monitor(executor.group, checkpoint=first)
+    with executor, contextlib.closing(run_function(executor, job, monitor)) as events:
         for metrics, checkpoint in paired(events):
             if checkpoint is None:
                 tune.report(plain(metrics))

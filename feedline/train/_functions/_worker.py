@@ -3,41 +3,22 @@
 from __future__ import annotations
 
 import sys
-import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from feedline._support.messages import listed, unknown
+from feedline._support.nested import map_leaves
 from feedline._workers import current, rejoin_if_left
 from feedline.errors import TrainingError
 from feedline.runs import Checkpoint
-from feedline.train._callback import stamp
+from feedline.train._devices import for_driver
 from feedline.train._functions._keeping import CheckpointStrategy
 from feedline.train._functions._stragglers import refusing_lone_collectives
-from feedline.train._nested import map_leaves
+from feedline.train._lockstep import reset_lockstep, send_in_step
+from feedline.train._messages import Reported, Saved, SavedAlone, stamp
 from feedline.train._shards import Shard, SharedTable
-
-_PATIENCE_SECONDS = 5.0
-"""How long a call waits for the other ranks' same call. Not for ever: they may be in a collective, waiting for us."""
-
-
-@dataclass(frozen=True)
-class Reported:
-    metrics: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Saved:
-    checkpoint: Checkpoint | None
-    """Only from rank 0."""
-
-
-@dataclass(frozen=True)
-class WentOn:
-    """Rank 0 has stopped waiting for the others to save."""
 
 
 class UnknownShardError(TrainingError, KeyError):
@@ -61,10 +42,11 @@ class Job:
     def __call__(self) -> Any:
         global _session
         _session = Session(self, self.checkpoint)
+        reset_lockstep()
         rejoin_if_left()
         try:
             with refusing_lone_collectives():
-                return _unwrapped(self.function())
+                return for_driver(_unwrapped(self.function()))
         finally:
             _session = Session()
 
@@ -78,25 +60,7 @@ class Session:
     amp: bool | None = None
     """Whether torch models use mixed precision; None until that is settled."""
     reported_at: float = field(default_factory=time.monotonic)
-    calls: Counter[type] = field(default_factory=Counter)
-    _matched: Counter[type] = field(default_factory=Counter)
-    _changed: threading.Condition = field(default_factory=threading.Condition)
-
-    def send_together(self, message: Reported | Saved) -> bool:
-        """Send, and keep in step with the other ranks, so that a restart finds them all at one place."""
-        kind = type(message)
-        self.calls[kind] = number = self.calls[kind] + 1
-        current().send(message, wait=True)
-        with self._changed:
-            # A rank that is already a whole call ahead does not wait again.
-            patience = _PATIENCE_SECONDS if self._matched[kind] >= number - 1 else 0
-            return self._changed.wait_for(lambda: self._matched[kind] >= number, patience)
-
-    def release(self, kind: type, number: int) -> None:
-        with self._changed:
-            if number <= self.calls[kind]:  # Otherwise it was meant for an earlier run.
-                self._matched[kind] = max(self._matched[kind], number)
-                self._changed.notify_all()
+    reports: int = 0
 
 
 _session = Session()
@@ -106,18 +70,13 @@ def session() -> Session:
     return _session
 
 
-def release(kind: type, number: int) -> None:
-    """The driver's word that it has every rank's `number`-th message of this kind."""
-    _session.release(kind, number)
-
-
 def report(**metrics: Any) -> None:
     """Pass results to the callbacks, or to the iterator. Every worker must call this equally often."""
     if _session.job is None:
         return
-    iteration = _session.job.rounds_done + _session.calls[Reported] + 1
-    added = stamp(iteration, time.monotonic() - _session.reported_at)
-    _session.send_together(Reported(added | map_leaves(_on_cpu, metrics)))
+    _session.reports += 1
+    added = stamp(_session.job.rounds_done + _session.reports, time.monotonic() - _session.reported_at)
+    send_in_step(Reported(added | for_driver(map_leaves(_detached, metrics))))
     _session.reported_at = time.monotonic()
 
 
@@ -129,8 +88,8 @@ def save_checkpoint(*, allow_pickle: bool = False, **state: Any) -> None:
     leads = current().rank == 0
     info = {"score": job.strategy.score(state)} if leads else {}
     _session.checkpoint = Checkpoint.of(state, info, allow_pickle=allow_pickle or job.allow_pickle)
-    if not _session.send_together(Saved(_session.checkpoint if leads else None)) and leads:
-        current().send(WentOn(), wait=True)
+    if not send_in_step(Saved(_session.checkpoint if leads else None)) and leads:
+        current().send(SavedAlone(), wait=True)
 
 
 def load_checkpoint() -> dict[str, Any] | None:
@@ -166,10 +125,10 @@ def world_size() -> int:
     return current().world_size
 
 
-def _on_cpu(value: Any) -> Any:
-    """The driver may have no GPU, and no use for a tensor's graph."""
+def _detached(value: Any) -> Any:
+    """The driver has no use for a tensor's graph."""
     if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
-        return value.detach().cpu()
+        return value.detach()
     return _unwrapped(value)
 
 

@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from feedline._support.extras import require
 from feedline._support.messages import unknown
+from feedline._support.nested import map_leaves
 from feedline._support.options import check_whole
 from feedline.errors import ConfigError, DataError
 from feedline.loader import EpochOrder, share_sizes
 from feedline.preprocessing import ROW
-from feedline.train._nested import map_leaves
 from feedline.train._shards._table import SharedTable, column_array
 
 Columns = Sequence[str] | Sequence[Sequence[str]] | Mapping[str, Sequence[str]]

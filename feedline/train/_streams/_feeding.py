@@ -6,15 +6,11 @@ import itertools
 import queue
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from feedline._workers import Restarted
 from feedline.errors import ConfigError
+from feedline.train._messages import ItemsWanted
 from feedline.train._streams._dataset import BatchMaker, Dataset, Dealer
-
-if TYPE_CHECKING:
-    from feedline.train._estimator._jobs import Phase
-    from feedline.train._estimator._runner import EstimatorRunner
 
 _PARCEL_ITEMS = 128
 
@@ -26,24 +22,19 @@ def _receive(parcel: list[list[Any]]) -> None:
 
 
 @dataclass(frozen=True)
-class _Hungry:
-    """A worker's request for its next parcel."""
-
-
-@dataclass(frozen=True)
 class StreamFeed:
     maker: BatchMaker
 
-    def open(self, runner: EstimatorRunner, phase: Phase) -> Iterable[Any]:
+    def open(self, runner: Any, phase: str, draw: int = 0) -> Iterable[Any]:
         from feedline.train._estimator._batches import as_floats, float_type
 
         dtype = float_type(runner.model)
         return (as_floats(batch, dtype) for batch in self.maker.batches(self._groups(runner)))
 
-    def _groups(self, runner: EstimatorRunner) -> Iterator[list[Any]]:
-        runner.context.send(_Hungry())
+    def _groups(self, runner: Any) -> Iterator[list[Any]]:
+        runner.context.send(ItemsWanted())
         while parcel := _inbox.get():
-            runner.context.send(_Hungry())
+            runner.context.send(ItemsWanted())
             yield from parcel
 
 
@@ -54,18 +45,18 @@ class Feeder:
         self._dataset, self._group, self._steps = dataset, group, steps
         self._dealer: Dealer | None = None
 
-    def __call__(self, rank: int, message: object) -> None:
-        if isinstance(message, Restarted):
-            self._dealer = None
-        elif isinstance(message, _Hungry):
-            workers = len(self._group)
-            if self._dealer is None:
-                self._dealer = Dealer(itertools.islice(self._dataset._unread(), self._steps * workers), workers)
-            parcel = list(itertools.islice(self._dealer.hand(rank), -(-_PARCEL_ITEMS // self._dataset.batch_size)))
-            try:
-                self._group.tell(_receive, parcel, rank=rank)
-            except TypeError as error:
-                raise ConfigError(
-                    f"A Dataset's items cannot be sent to the workers: {error.__cause__ or error}. "
-                    "Stream names or plain values, and open them in download_func."
-                ) from error
+    def restart(self) -> None:
+        self._dealer = None
+
+    def feed(self, rank: int) -> None:
+        workers = len(self._group)
+        if self._dealer is None:
+            self._dealer = Dealer(itertools.islice(self._dataset._unread(), self._steps * workers), workers)
+        parcel = list(itertools.islice(self._dealer.hand(rank), -(-_PARCEL_ITEMS // self._dataset.batch_size)))
+        try:
+            self._group.tell(_receive, parcel, rank=rank)
+        except TypeError as error:
+            raise ConfigError(
+                f"A Dataset's items cannot be sent to the workers: {error.__cause__ or error}. "
+                "Stream names or plain values, and open them in download_func."
+            ) from error

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self
+from operator import methodcaller
+from typing import Any, Literal, Self
 
 from pydantic import PositiveInt
 
 from feedline._support.options import Options
 from feedline._workers import Executor, Scaling
 from feedline.errors import ConfigError, FeedlineWarning
+from feedline.metrics import Mean
+from feedline.train._callbacks import Callbacks, Hooks
 from feedline.train._estimator._blueprint import Blueprint, checked_recipe
-from feedline.train._estimator._callbacks import Hooks, MainCallback
-from feedline.train._estimator._jobs import Evaluate, Feed, Figures, Fit, Phase
-from feedline.train._estimator._replicas import Replicas, checked_path
-from feedline.train._estimator._reporter import Reporter
+from feedline.train._estimator._feeds import Feed
+from feedline.train._estimator._replicas import Replicas
 from feedline.train._streams._dataset import Dataset
 from feedline.train._streams._feeding import Feeder, StreamFeed
-
-if TYPE_CHECKING:
-    from feedline.train._estimator._runner import EstimatorRunner
 
 
 class _Settings(Options):
@@ -70,10 +66,10 @@ class TorchTrainer:
         strategy = "horovod" if backend == "horovod" else "ddp"
         scaling = Scaling.parse(placing | {"strategy": strategy, "timeout_s": timeout_s}, "TorchTrainer")
         self._loaders = _Loaders(data_creator) if data_creator else None
-        self._use_tqdm = use_tqdm
         self._replicas = Replicas(
             Executor(scaling, max_retries=max_retries, setup=initialization_hook),
-            Blueprint(recipe, dict(config or {}), {"accuracy": _accuracy}, scheduler_step_freq or "manual"),
+            Blueprint(recipe, dict(config or {}), {"val_accuracy": _ClassAccuracy()}, scheduler_step_freq or "manual"),
+            use_tqdm=use_tqdm,
         )
 
     def train(
@@ -99,40 +95,39 @@ class TorchTrainer:
             feed = self._loaders
         else:
             raise ConfigError("There is nothing to train on. Pass a dataset, or give TorchTrainer a data_creator.")
-        done = replicas.checkpoint.info
-        last_step = num_steps and done["step"] + num_steps
-        job = Fit(feed, None, Hooks(MainCallback()), range(done["epochs"], done["epochs"] + 1), last_step, profile)
-        with Reporter(use_tqdm=self._use_tqdm) as reporter:
-            replicas.run(job, partial(_tell_all, [reporter, feeder] if feeder else [reporter]))
-        return _result(reporter.epochs[-1], reduce_results)
+        (ended,) = replicas.fit(feed, None, Callbacks(None), epochs=1, steps=num_steps, profile=profile, feeder=feeder)
+        return ended.record if reduce_results else ended.by_rank
 
     def validate(self, num_steps: int | None = None, *, profile: bool = False, reduce_results: bool = True) -> Any:
         """The validation loader's `val_loss`, `num_samples` and `val_accuracy` (None without classes)."""
         _Settings.parse({"num_steps": num_steps}, "validate")
-        if self._loaders is None or not all(self._replicas.run(self._loaders.has_validation)):
+        if (loaders := self._loaders) is None or not all(
+            self._replicas.run(lambda each: loaders.has_validation(each.runner))
+        ):
             raise ConfigError("There is no validation data. data_creator must return two loaders: train, validation.")
-        with Reporter(use_tqdm=self._use_tqdm) as reporter:
-            job = Evaluate(self._loaders, Hooks(MainCallback()), num_steps, profile)
-            figures = self._replicas.run(job, reporter)[0]
-        for record in (figures.overall, *figures.by_rank):
-            accuracy = record.pop("accuracy")
-            record["val_accuracy"] = None if accuracy is None or math.isnan(accuracy) else accuracy
-        return _result(figures, reduce_results)
+        overall, by_rank = self._replicas.run(methodcaller("evaluate", self._loaders, Hooks(), num_steps, profile))[0]
+        return overall if reduce_results else by_rank
 
     def update_scheduler(self, metric: float) -> None:
         """Step a scheduler whose `scheduler_step_freq` is "manual". `ReduceLROnPlateau` is given the metric."""
-        self._replicas.change(lambda runner: runner.step_scheduler(metric))
+        self._replicas.change(methodcaller("step_scheduler", metric))
 
     def get_model(self) -> Any:
         """The trained model: on the CPU, in evaluation mode."""
         return self._replicas.model()
 
-    def save(self, checkpoint: str | os.PathLike[str]) -> str:
-        self._replicas.save(checked_path(checkpoint, None))
+    def save(self, checkpoint: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> str:
+        self._replicas.save(checkpoint, storage_options)
         return os.fspath(checkpoint)
 
-    def load(self, checkpoint: str | os.PathLike[str], *, allow_pickle: bool = False) -> None:
-        self._replicas.load(checked_path(checkpoint, None), allow_pickle=allow_pickle)
+    def load(
+        self,
+        checkpoint: str | os.PathLike[str],
+        *,
+        allow_pickle: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._replicas.load(checkpoint, storage_options, allow_pickle=allow_pickle)
 
     def shutdown(self, force: bool = False) -> None:
         """Stop the workers. `get_model` and `save` go on working."""
@@ -158,7 +153,7 @@ class _Loaders:
 
     creator: Callable[..., Any]
 
-    def has_validation(self, runner: EstimatorRunner) -> bool:
+    def has_validation(self, runner: Any) -> bool:
         from feedline.train._estimator._loaders import create
 
         if runner.train_loader is None:
@@ -167,24 +162,19 @@ class _Loaders:
             runner.train_loader, runner.val_loader = [*loaders, None][:2]
         return runner.val_loader is not None
 
-    def open(self, runner: EstimatorRunner, phase: Phase) -> Iterable[Any]:
+    def open(self, runner: Any, phase: str, draw: int = 0) -> Iterable[Any]:
         from feedline.train._estimator._loaders import deal
 
         self.has_validation(runner)
         return deal(runner, runner.train_loader if phase == "train" else runner.val_loader)
 
 
-def _accuracy(output: Any, target: Any) -> float:
-    """NaN unless these are classes' scores and class numbers."""
-    if getattr(output, "ndim", 0) != 2 or getattr(target, "shape", None) != output.shape[:1]:
-        return math.nan
-    return float((output.argmax(1) == target).double().mean())
+class _ClassAccuracy(Mean):
+    """A metric and its tally. It has no value unless the batches are classes' scores and class numbers."""
 
+    def new_tally(self) -> _ClassAccuracy:
+        return _ClassAccuracy()
 
-def _tell_all(listeners: list[Callable[[int, Any], None]], rank: int, message: object) -> None:
-    for listener in listeners:
-        listener(rank, message)
-
-
-def _result(figures: Figures, reduced: bool) -> Any:
-    return figures.overall if reduced else figures.by_rank
+    def add(self, output: Any, target: Any = None) -> None:
+        if getattr(output, "ndim", 0) == 2 and getattr(target, "shape", None) == output.shape[:1]:
+            self.add_mean(float((output.argmax(1) == target).double().mean()), len(output))

@@ -1,15 +1,17 @@
-"""Callbacks for `Trainer.run`, `create_trainer` and the estimator. They run on the driver."""
+"""Callbacks for `Trainer.run`, `create_trainer` and the estimator."""
 
-from feedline.train._callback import TrainingCallback
+from feedline.train._callbacks import TrainingCallback
+from feedline.train.callbacks._checkpoint import ModelCheckpoint
 from feedline.train.callbacks._loggers import JsonLoggerCallback, PrintCallback, TBXLoggerCallback
 from feedline.train.callbacks._mlflow import MLflowLoggerCallback
-from feedline.train.callbacks._profiler import TorchTensorboardProfilerCallback
+from feedline.train.callbacks.profile import TorchTensorboardProfilerCallback
 
 SGDCallback = TrainingCallback
 
 __all__ = [
     "JsonLoggerCallback",
     "MLflowLoggerCallback",
+    "ModelCheckpoint",
     "PrintCallback",
     "SGDCallback",
     "TBXLoggerCallback",

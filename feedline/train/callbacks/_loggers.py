@@ -12,7 +12,7 @@ import numpy as np
 from feedline._storage import Location
 from feedline._support.extras import require
 from feedline.errors import ConfigError
-from feedline.train._callback import TrainingCallback
+from feedline.train._callbacks import TrainingCallback
 from feedline.train.callbacks._values import checked_ranks, chosen, measurements, one_rank, plain
 
 Folder = str | os.PathLike[str] | None

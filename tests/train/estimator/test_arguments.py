@@ -7,7 +7,7 @@ from torch import nn
 
 from feedline.errors import ConfigError, DataError
 from feedline.train import Accuracy, Callback, Estimator, MainCallback, ModelCheckpoint, XShards, init_orca_context
-from feedline.train._estimator._callbacks import sort_callbacks
+from feedline.train._callbacks import Callbacks
 from tests.train.estimator import task
 
 
@@ -30,8 +30,8 @@ def test_a_wrong_option_is_named(options, message):
 
 def test_other_wrong_arguments(tmp_path):
     for call, message in [
-        (lambda: sort_callbacks([MainCallback(), MainCallback()]), "At most one MainCallback"),
-        (lambda: sort_callbacks([Callback]), "an instance of Callback"),
+        (lambda: Callbacks([MainCallback(), MainCallback()]), "At most one MainCallback"),
+        (lambda: Callbacks([Callback]), "an instance of Callback"),
         (lambda: ModelCheckpoint("net-{loss}"), "'loss'"),
         (lambda: init_orca_context("yarn-client"), "launches no 'yarn-client' cluster"),
         (lambda: XShards.partition({"x": np.ones(2)}, 0), "num_shards"),

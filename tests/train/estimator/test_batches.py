@@ -13,12 +13,13 @@ from feedline._support.randomness import seeded
 from feedline._workers._context import WorkerContext, acting_as
 from feedline.errors import ConfigError, DataError
 from feedline.train import Accuracy, Callback, MainCallback, XShards
+from feedline.train._callbacks import Callbacks
 from feedline.train._estimator._blueprint import Blueprint, checked_recipe, named_metrics
-from feedline.train._estimator._callbacks import sort_callbacks
-from feedline.train._estimator._feeds import Columns, feeding
-from feedline.train._estimator._jobs import EpochDone, Evaluate, Fit
+from feedline.train._estimator._columns import Columns
+from feedline.train._estimator._feeds import feeding
 from feedline.train._estimator._predictions import Predicting
-from feedline.train._estimator._runner import EstimatorRunner
+from feedline.train._estimator._replica import Replica
+from feedline.train._messages import EpochEnded, Schedule
 from tests.train.estimator import task
 
 
@@ -33,20 +34,20 @@ class Alone:
         self.sent = []
         recipe = checked_recipe(model, task.optimizer, loss, scheduler)
         with acting_as(WorkerContext(deliver=lambda message, _: self.sent.append(message))):
-            self.runner = EstimatorRunner(Blueprint(recipe, config, named_metrics(metrics), log_level=logging.INFO))
+            self.replica = Replica(Blueprint(recipe, config, named_metrics(metrics), log_level=logging.INFO))
 
     def fit(self, data, features=None, labels=None, *, epochs=1, callbacks=(), batch_size=4):
         with feeding(data, Columns.of(features, labels), batch_size) as feed:
-            Fit(feed, feed, sort_callbacks(callbacks)[0], range(epochs))(self.runner)
-        return [message.figures.overall for message in self.sent if isinstance(message, EpochDone)]
+            self.replica.fit(feed, feed, Callbacks(callbacks).hooks, Schedule(epochs), 0, False)
+        return [message.record for message in self.sent if isinstance(message, EpochEnded)]
 
     def evaluate(self, data, callbacks=()):
         with feeding(data, Columns(), 4) as feed:
-            return Evaluate(feed, sort_callbacks(callbacks)[0])(self.runner).overall
+            return self.replica.evaluate(feed, Callbacks(callbacks).hooks)[0]
 
     def predict(self, data, features=None, callbacks=()):
-        hooks = sort_callbacks(callbacks)[0]
-        return Predicting(lambda action: [action(self.runner)], hooks, Columns.of(features, None), 4)(data)
+        hooks = Callbacks(callbacks).hooks
+        return Predicting(lambda action: [action(self.replica)], hooks, Columns.of(features, None), 4)(data)
 
 
 class Watching(Callback):

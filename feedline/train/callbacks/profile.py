@@ -8,15 +8,22 @@ from typing import Any
 from feedline._storage import Location
 from feedline._support.extras import require
 from feedline._workers import current
-from feedline.train._callback import Note
+from feedline.train._callbacks import Callback
+from feedline.train._messages import SaveFile
 from feedline.train.callbacks._loggers import Folder, FolderCallback
 from feedline.train.callbacks._values import TRACES, checked_ranks, chosen
+
+__all__ = ["TorchTensorboardProfilerCallback", "TorchWorkerProfiler"]
 
 _TRACED_STEPS = (1, 10, 100, 1000)
 
 
 class TorchWorkerProfiler:
-    """Collects a worker's traces for `report`. With `trace_dir` they are also left there, on the worker's node."""
+    """Collects a worker's traces for `report`.
+
+    Args:
+        trace_dir: A folder on the worker's node in which to leave them too.
+    """
 
     def __init__(self, trace_dir: Folder = None) -> None:
         require("torch", "torch")
@@ -24,7 +31,11 @@ class TorchWorkerProfiler:
         self._traces: list[tuple[str, str]] = []
 
     def trace_handler(self, profiler: Any) -> None:
-        """Give this to `torch.profiler.profile` as `on_trace_ready`."""
+        """Give this to `torch.profiler.profile` as `on_trace_ready`.
+
+        Args:
+            profiler: torch's, with a finished trace.
+        """
         name = f"worker_{current().rank}_epoch_{profiler.step_num}.pt.trace.json"
         self._traces.append((name, _exported(profiler)))
         if self.trace_dir:
@@ -36,54 +47,46 @@ class TorchWorkerProfiler:
         return {TRACES: traces}
 
 
-class TorchTensorboardProfilerCallback(FolderCallback):
-    """Writes the traces of `workers_to_log` (None for all) under `pytorch_profiler/`.
+class TorchTensorboardProfilerCallback(FolderCallback, Callback):
+    """Writes traces under `pytorch_profiler/`.
 
     A training function reports them from a `TorchWorkerProfiler`. Feedline's own loop traces its steps 1, 10, 100
     and 1000.
+
+    Args:
+        logdir: A local folder. By default, the run's.
+        workers_to_log: The ranks whose traces are written. By default, all.
     """
+
+    _may_stop = False
 
     def __init__(self, logdir: Folder = None, workers_to_log: int | Sequence[int] | None = None) -> None:
         super().__init__(logdir)
         self._ranks = checked_ranks("workers_to_log", workers_to_log)
-        self._tracer = _StepTracer(self._ranks)
+        self._profiler: Any = None
 
     def start_training(self, logdir: str, config: dict[str, Any] | None = None, **info: Any) -> None:
-        self._folder = Location.of(self._open(logdir) / "pytorch_profiler")
+        self._folder = self._open(logdir) / "pytorch_profiler"
 
     def handle_result(self, results: list[dict[str, Any]], **info: Any) -> None:
         for result in chosen(results, self._ranks):
-            self._hear(result)
+            for name, trace in result.get(TRACES, ()):
+                Location.of(self._folder / Path(name).name).write_bytes(trace.encode())
 
     def finish_training(self, error: bool = False, **info: Any) -> None:
-        self._tracer.stop()  # In the calling process, a step that failed has left it running.
-
-    def _worker_hook(self) -> object:
-        return self._tracer
-
-    def _hear(self, note: dict[str, Any]) -> None:
-        for name, trace in note.get(TRACES, ()):
-            (self._folder / Path(name).name).write_bytes(trace.encode())
-
-
-class _StepTracer:
-    """A hook for the built-in loop."""
-
-    def __init__(self, ranks: list[int] | None) -> None:
-        self._ranks = ranks
-        self._profiler: Any = None
+        self._stop()  # In the calling process, a step that failed has left it running.
 
     def before_train_iter(self, runner: Any) -> None:
-        if runner.global_step + 1 in _TRACED_STEPS and (self._ranks is None or current().rank in self._ranks):
+        if runner.global_step + 1 in _TRACED_STEPS and (self._ranks is None or runner.rank in self._ranks):
             self._profiler = require("torch.profiler", "torch").profile(record_shapes=True, acc_events=True)
             self._profiler.start()
 
     def after_train_iter(self, runner: Any) -> None:
-        if profiler := self.stop():
-            name = f"worker_{current().rank}_step_{runner.global_step}.pt.trace.json"
-            current().send(Note({TRACES: [(name, _exported(profiler))]}))
+        if profiler := self._stop():
+            path = self._folder / f"worker_{runner.rank}_step_{runner.global_step}.pt.trace.json"
+            current().send(SaveFile(str(path), _exported(profiler).encode()))
 
-    def stop(self) -> Any:
+    def _stop(self) -> Any:
         profiler, self._profiler = self._profiler, None
         if profiler:
             profiler.stop()
