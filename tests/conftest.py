@@ -8,7 +8,14 @@ from hypothesis import HealthCheck, settings
 from feedline.preprocessing import FEATURES
 from feedline.split import SPLITTERS
 
-pytest_plugins = ["tests.servers", "tests.cluster", "tests.engines", "tests.spark", "tests.no_skips"]
+pytest_plugins = [
+    "tests.servers",
+    "tests.cluster",
+    "tests.engines",
+    "tests.spark",
+    "tests.no_skips",
+    "tests.storage.faults",
+]
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",

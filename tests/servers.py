@@ -67,6 +67,8 @@ def proxy(s3):
             fault = state.fault(self.command, self.path)
             if isinstance(fault, tuple):
                 data = f"<Error><Code>{fault[1]}</Code><Message>{fault[1]}</Message></Error>".encode()
+                if fault[0] == 200:  # S3's answer to a request to delete many files
+                    data = b"<DeleteResult>%s</DeleteResult>" % data
                 return self.reply(fault[0], [("Content-Length", len(data))], data)
             with contextlib.closing(http.client.HTTPConnection(upstream)) as connection:
                 connection.request(self.command, self.path, body, dict(self.headers))

@@ -8,6 +8,7 @@ from typing import Any
 from feedline._execution import ray_cluster
 from feedline._execution._shared import Shared, in_object_store
 from feedline._execution._tasks import Handle, OnDone, T, TaskRunner
+from feedline._storage import Location
 from feedline._support.extras import require
 
 
@@ -39,6 +40,10 @@ class RayTasks(TaskRunner):
     def share(self, value: T) -> Shared[T]:
         self.connect()
         return in_object_store(value)
+
+    def check_shared(self, folder: Location) -> None:
+        self.connect()
+        ray_cluster.check_shared(folder)
 
     def gather(self, handles: Sequence[Handle], on_done: OnDone = None) -> list[Any]:
         ray = self.connect()

@@ -12,8 +12,9 @@ from feedline._execution import ray_cluster
 from feedline._execution._ray_internals import dask_on_ray
 from feedline._execution._ray_tasks import RayTasks
 from feedline._execution._tasks import Handle, OnDone, identity, local_cpus
+from feedline._storage import Location, probe_file
 from feedline._support.extras import require
-from feedline.errors import ClusterError
+from feedline.errors import ClusterError, StorageError
 
 _ANSWER_SECONDS = 10
 _STOP_SECONDS = 30
@@ -107,6 +108,15 @@ class Cluster:
     @property
     def cpus(self) -> int:
         return max(1, sum(self.client.nthreads().values()))
+
+    def check_shared(self, folder: Location) -> None:
+        with probe_file(folder) as probe:
+            seen = self.client.run(Location.exists, probe)
+        if blind := [worker for worker, sees in seen.items() if not sees]:
+            raise StorageError(
+                f"The Dask worker at {blind[0]} cannot see {folder}. Use shared storage: "
+                "a URL such as s3://bucket/folder, or a folder mounted on every node."
+            )
 
     def as_default(self) -> contextlib.AbstractContextManager[Any]:
         return require("dask", "dask").config.set(scheduler=self.client)

@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from feedline._execution._shared import Shared, shipped
+from feedline._storage import Location
 from feedline._support import progress
 
 T = TypeVar("T")
@@ -69,6 +70,13 @@ class TaskRunner(ABC):
             value: Anything that can be pickled, such as a model.
         """
         return Shared(value) if self.in_process else shipped(value)
+
+    def check_shared(self, folder: Location) -> None:  # noqa: B027
+        """Refuse a folder that some worker cannot see. Workers on this machine alone need no check.
+
+        Args:
+            folder: Where tasks are about to write.
+        """
 
     def map(
         self,

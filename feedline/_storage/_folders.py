@@ -28,6 +28,8 @@ COMMIT_RECORD = ".feedline-commit.json"
 
 _FORMAT = StoredFormat("feedline-commit", 1)
 _DRAFT = "feedline"
+_BOOKKEEPING = rf"{_DRAFT}|\.{_DRAFT}[.-].+|\.writer\..+"
+"""A draft folder, a probe, the commit record or a claim."""
 _SUCCESS = "_SUCCESS"
 _COPIES_AT_ONCE = 16
 
@@ -71,7 +73,7 @@ def replacing_folder(
     finish_replacing(folder)
     beside = outdated is None and draft_home(folder) != folder
     if beside:
-        _remove_drafts(folder.parent, [folder.name])
+        _remove_drafts(folder.parent, re.escape(folder.name))
     draft = folder._draft() if beside else (folder / _DRAFT)._draft()
     try:
         yield draft
@@ -134,7 +136,7 @@ def finish_replacing(folder: Location) -> None:
     if COMMIT_RECORD in present and (commit := _Commit.read(folder)):
         commit.install(folder)
     if any(map(PARTIAL_NAME.fullmatch, present)):
-        _remove_drafts(folder, [_DRAFT, COMMIT_RECORD])
+        _remove_drafts(folder, _BOOKKEEPING)
 
 
 def checked_name(name: str) -> str:
@@ -201,24 +203,29 @@ def _assert_complete(draft: Location, names: Sequence[str], folder: Location) ->
     draft.remove_files(written.difference(names))  # A killed task leaves a draft of its own.
 
 
-def _remove_drafts(folder: Location, of: Sequence[str]) -> None:
+def _remove_drafts(folder: Location, of: str) -> None:
+    """`of` is a pattern for the names that they were to have."""
     with contextlib.suppress(StorageError):  # They are only in the way of the disk's space.
         for name in folder.listing():
-            if (partial := PARTIAL_NAME.fullmatch(name)) and partial[1] in of:
+            if (partial := PARTIAL_NAME.fullmatch(name)) and re.fullmatch(of, partial[1]):
                 (folder / name).remove()
 
 
 def _trade_places(draft: Location, folder: Location) -> bool:
-    """In one step, if the system can. Python has no call for it, and NFS, for one, cannot do it."""
     os.makedirs(draft.path, exist_ok=True)
     if not os.path.exists(folder.path):
         os.rename(draft.path, folder.path)
         return True
-    if os.name != "posix":
-        return False
     with contextlib.suppress(OSError):  # Not every file system has permissions.
         shutil.copymode(folder.path, draft.path)
-    libc, paths = ctypes.CDLL(None), (os.fsencode(draft.path), os.fsencode(folder.path))
+    return _swap(draft.path, folder.path)
+
+
+def _swap(first: str, second: str) -> bool:
+    """In one step, if the system can. Python has no call for it, and NFS, for one, cannot do it."""
+    if os.name != "posix":
+        return False
+    libc, paths = ctypes.CDLL(None), (os.fsencode(first), os.fsencode(second))
     here, swap = -100, 2  # AT_FDCWD; RENAME_EXCHANGE on Linux and RENAME_SWAP on macOS
     if sys.platform == "darwin":
         return bool(libc.renamex_np(*paths, swap) == 0)

@@ -3,10 +3,9 @@
 from typing import Any
 
 from feedline._execution import Cluster
-from feedline._storage import Location
 from feedline.backends._base import BACKENDS, Backend, Processor, Resources
 from feedline.engine import DaskEngine
-from feedline.errors import ConfigError, StorageError
+from feedline.errors import ConfigError
 from feedline.sources import Source
 
 
@@ -45,17 +44,8 @@ class DaskBackend(Backend):
 
     @property
     def _client(self) -> Any:
-        scheduler = getattr(self.df_engine, "_scheduler", None)
+        scheduler = self.df_engine.dask_tasks.scheduler if isinstance(self.df_engine, DaskEngine) else None
         return scheduler.client if isinstance(scheduler, Cluster) else None
 
     def _check_reachable(self, sources: list[Source]) -> None:
-        if (client := self._client) is None:
-            return
-        with self.cache.scratch() as folder:
-            (folder / "probe").write_bytes(b"probe")
-            seen = client.run(Location.exists, folder / "probe")
-        if blind := [worker for worker, sees in seen.items() if not sees]:
-            raise StorageError(
-                f"The Dask worker at {blind[0]} cannot see {self.cache.cache_dir}. Use shared storage: "
-                "a URL such as s3://bucket/folder, or a folder mounted on every node."
-            )
+        self.df_engine.check_shared(self.cache.location)

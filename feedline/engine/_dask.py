@@ -25,6 +25,7 @@ from feedline._execution import (
     ray_cluster,
     users_client,
 )
+from feedline._storage import Location
 from feedline._support.extras import require
 from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
 
@@ -102,6 +103,12 @@ class DaskEngine(DataFrameEngine):
 
     def keep(self, handles: Sequence[Handle]) -> list[Handle]:
         return self.dask_tasks.keep(handles)
+
+    def check_shared(self, folder: Location) -> None:
+        if isinstance(scheduler := self.dask_tasks.scheduler, Cluster):
+            scheduler.check_shared(folder)
+        elif self.use_ray:
+            self.ray_tasks.check_shared(folder)
 
     def share(self, value: T) -> Shared[T]:
         return self.ray_tasks.share(value) if self.use_ray else super().share(value)

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from feedline._execution import Handle, OnDone, Shared, T, local_cpus, modin_frames, ray_cluster
+from feedline._storage import Location
 from feedline._support.extras import require
 from feedline._table import cut
 from feedline.engine._base import DataFrameEngine, Frame, is_pandas, register_engine
@@ -35,6 +36,9 @@ class ModinEngine(DataFrameEngine):
 
     def gather(self, handles: Sequence[Handle], on_done: OnDone = None) -> list[Any]:
         return self.ray_tasks.gather(handles, on_done)
+
+    def check_shared(self, folder: Location) -> None:
+        self.ray_tasks.check_shared(folder)
 
     def share(self, value: T) -> Shared[T]:
         return self.ray_tasks.share(value)

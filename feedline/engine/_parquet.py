@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedline._execution import Handle, TaskRunner
-from feedline._storage import Location, committed_files, writing_parts
+from feedline._storage import Location, committed_files, draft_home, writing_parts
 from feedline.errors import SourceNotFoundError
 from feedline.sources import natural_key
 
@@ -24,6 +24,7 @@ def write_parquet(
     folder: bool,
 ) -> None:
     target = Location.of(url, storage_options)
+    engine.check_shared(draft_home(target) if folder else target.parent)
     tables = engine.keep([engine.submit(partial(_table, index), partition) for partition in partitions])
     # A partition of nothing but nulls does not know its columns' types, so all agree on a schema first.
     schemas = engine.gather([engine.submit(_schema, table) for table in tables])

@@ -18,7 +18,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from feedline._execution import Handle, TaskRunner
-from feedline._storage import Location, writing_parts
+from feedline._storage import Location, draft_home, writing_parts
 from feedline._support import progress
 from feedline._support.extras import require
 from feedline._support.messages import unknown
@@ -59,6 +59,11 @@ class Output:
     @property
     def is_text(self) -> bool:
         return self.suffix in (".csv", ".tsv")
+
+    def check_reachable(self, engine: TaskRunner) -> None:
+        """A folder's parts are written by the workers, and a single file by this process."""
+        if self.is_folder:
+            engine.check_shared(draft_home(self.location))
 
     def refuse_to_replace(self, sources: Iterable[Location]) -> None:
         own = _resolved(self.location)

@@ -117,6 +117,8 @@ class Predictor:
             raise ConfigError(f"Cannot keep {listed(clashes)}: the predictions have a column of that name.")
         target = None if output is None else Output.at(output, self._storage_options)
         engine = self._engine
+        if target is not None:
+            target.check_reachable(engine)
         with self._shared_scorer() as scorer, self._scratch() as scratch:
             if isinstance(source, Dataset):
                 if keep:

@@ -37,9 +37,10 @@ class RunWriter:
             with contextlib.ExitStack() as stack:
                 if not self.folder.exists():
                     stack.callback(self.folder.remove_if_empty)
-                with probe_file(self.folder):  # Fail now, not after the first epoch, if it cannot write or delete.
-                    self._claim = Claim(self.folder, "trainer")
-                    stack.callback(self._claim.release)
+                self._claim = Claim(self.folder, "trainer")
+                stack.callback(self._claim.release)
+                with probe_file(self.folder):
+                    pass  # A store that denies deletes says so now, not after the first epoch.
                 finish_replacing(self.folder)
                 self._assert_folder_is_ours()
                 self._mark_fresh_start(stack)

@@ -161,6 +161,15 @@ def test_the_drivers_memory_is_not_shared_even_on_one_node(ray_session, tmp_path
         ray_cluster.check_shared(Location.of("memory://cache"))
 
 
+def test_the_one_node_of_a_joined_cluster_is_asked_what_it_sees(ray_session, tmp_path, monkeypatch):
+    monkeypatch.setattr(ray_cluster._connection, "embedded", False)
+    ray_cluster.check_shared(Location.of(tmp_path))
+    monkeypatch.chdir(tmp_path)  # Each process has a /proc/self of its own, so this folder is the driver's alone.
+    with pytest.raises(StorageError, match=r"1 of the cluster's 1 nodes .* cannot see /proc/self/cwd/out"):
+        ray_cluster.check_shared(Location.of("/proc/self/cwd/out"))
+    assert not list(tmp_path.iterdir())
+
+
 def test_frames_end_with_their_cluster_and_the_next_one_works(tmp_path):
     run_script(
         tmp_path,
