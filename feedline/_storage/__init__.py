@@ -24,8 +24,8 @@ from feedline._storage._folders import (
 )
 from feedline._storage._leases import Lease, hold, is_live
 from feedline._storage._location import PARTIAL_NAME, Location, unique_name
-from feedline._storage._secrets import is_secret_name, redact, without_secrets
 from feedline._storage._versions import local_version, version_of
+from feedline._support.secrets import is_secret_name, redact, without_secrets
 
 __all__ = [
     "BLANK_SEAL",

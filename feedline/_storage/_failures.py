@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import fsspec
 
-from feedline._storage._secrets import redact
+from feedline._support.secrets import redact
 from feedline.errors import ConfigError, FeedlineError, StorageError
 
 _CLIENT_LIBRARIES = {"adlfs", "aiobotocore", "aiohttp", "azure", "botocore", "gcsfs", "s3fs"}

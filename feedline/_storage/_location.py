@@ -17,8 +17,8 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from feedline._storage._failures import translate_errors
-from feedline._storage._secrets import redact
 from feedline._support.extras import missing_extra
+from feedline._support.secrets import redact
 from feedline.errors import ConfigError, StorageError
 
 _EXTRA_FOR_PROTOCOL = {"s3": ("s3fs", "s3"), "http": ("aiohttp", "http"), "https": ("aiohttp", "http")}
@@ -93,14 +93,10 @@ class Location:
         return translate_errors(action, self, missing_is_failure=action == "write" and not self._has_folders)
 
     def is_folder(self) -> bool:
-        self.fs.invalidate_cache(self.path)
-        with self.explaining("read"):
-            return bool(self.fs.isdir(self.path))
+        return self._kind() == "directory"
 
     def exists(self) -> bool:
-        self.fs.invalidate_cache(self.path)
-        with self.explaining("read"):
-            return bool(self.fs.exists(self.path))
+        return self._kind() is not None
 
     def listing(self) -> dict[str, dict[str, Any]]:
         """fsspec's details of this folder's entries by name, as they are now. Empty if there is no such folder."""
@@ -186,6 +182,15 @@ class Location:
         if self.is_local:
             with contextlib.suppress(OSError):
                 os.rmdir(self.path)
+
+    def _kind(self) -> str | None:
+        """fsspec's own `exists` and `isdir` would take a store's failure for a missing file."""
+        self.fs.invalidate_cache(self.path)
+        with self.explaining("read"):
+            try:
+                return str(self.fs.info(self.path)["type"])
+            except (FileNotFoundError, NotADirectoryError):
+                return None
 
     def _remove_paths(self, paths: list[str]) -> None:
         # An object store's `rm` deletes many in one request, but would take a name such as `run[1]` for a pattern.

@@ -1,12 +1,13 @@
 """The base of every group of settings: frozen, strict about keys, and clear about what is wrong."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Integral
 from typing import Any, Self
 
 import pydantic
 
 from feedline._support.messages import unknown
+from feedline._support.secrets import is_secret_name, without_secrets
 from feedline.errors import ConfigError
 
 
@@ -22,6 +23,9 @@ class Options(pydantic.BaseModel):
                 if key not in known:
                     raise ValueError(unknown("key", key, known))
         return values
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        return ((name, without_secrets(value)) for name, value in super().__repr_args__() if not is_secret_name(name))
 
     @classmethod
     def parse(cls, values: Mapping[str, Any] | Self | None, where: str) -> Self:
@@ -43,4 +47,6 @@ def _describe(problem: Mapping[str, Any], where: str) -> str:
         return f"{path}: {problem['ctx']['error']}"
     if problem["type"] == "missing":
         return f"{path} is required."
-    return f"{path}: {problem['msg']}, not {problem['input']!r}."
+    if any(map(is_secret_name, problem["loc"])):
+        return f"{path}: {problem['msg']}."
+    return f"{path}: {problem['msg']}, not {without_secrets(problem['input'])!r}."

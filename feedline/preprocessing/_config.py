@@ -11,7 +11,7 @@ from typing import Any, Self
 import pydantic
 import yaml
 
-from feedline._storage import Location
+from feedline._storage import Location, without_secrets
 from feedline._support.messages import listed, unknown
 from feedline._support.options import Options
 from feedline.errors import ConfigError
@@ -116,7 +116,10 @@ class Config(Options):
         return yaml.safe_dump(self.to_dict(), sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
 
     def _repr_markdown_(self) -> str:
-        return "\n".join(f"    {line}" for line in self.to_yaml().splitlines())
+        shown = self.model_copy(
+            update=without_secrets(self.model_dump(include={"trainer", "backend"}, exclude_unset=True))
+        )
+        return "\n".join(f"    {line}" for line in shown.to_yaml().splitlines())
 
     def _build(self, feature: FeatureConfig) -> Feature:
         """The unfitted feature, once its type is known."""

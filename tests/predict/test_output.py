@@ -93,10 +93,11 @@ def test_a_folder_keeps_its_permissions_and_may_be_the_current_one(tmp_path, mon
 
 
 @pytest.mark.parametrize("name", ["a::b.csv", "a::b"])
-@pytest.mark.parametrize("where", ["", "file://{}/", "s3"])
-def test_two_colons_can_be_part_of_a_name(name, where, s3, tmp_path, monkeypatch):
+@pytest.mark.parametrize("where", ["", "file://{}/", pytest.param("s3", marks=pytest.mark.distributed)])
+def test_two_colons_can_be_part_of_a_name(name, where, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    url = f"{s3.url}/{name}" if where == "s3" else where.format(tmp_path) + name
-    write(url, NEW, s3.storage_options)
-    assert read(url, s3.storage_options) == [4, 5, 6]
-    assert s3.fs.exists(url) if where == "s3" else (tmp_path / name).exists()
+    s3 = request.getfixturevalue("s3") if where == "s3" else None
+    url, options = (f"{s3.url}/{name}", s3.storage_options) if s3 else (where.format(tmp_path) + name, None)
+    write(url, NEW, options)
+    assert read(url, options) == [4, 5, 6]
+    assert s3.fs.exists(url) if s3 else (tmp_path / name).exists()

@@ -115,6 +115,7 @@ def test_a_replaced_folder_waits_for_no_copy_and_keeps_no_empty_draft(folder):
     assert (list(folder.listing()), (folder / "a").read_bytes()) == (["a"], b"new")
 
 
+@pytest.mark.distributed
 def test_what_another_client_wrote_is_seen_at_once(s3):
     folder = Location.of(f"{s3.url}/folder", s3.storage_options)
     (folder / "a").write_bytes(b"a")

@@ -61,7 +61,8 @@ def test_no_file_log_or_repr_of_a_job_holds_a_secret(tmp_path, caplog, capsys):
     assert PLAIN.items() <= record["config"].items()
     assert {path.partition(".")[0] for path in record["config_left_out"]} == set(SECRETS)
     assert [file for file in tmp_path.rglob("*") if file.is_file() and SECRET.encode() in file.read_bytes()] == []
-    for text in (caplog.text, *capsys.readouterr(), *map(repr, [backend, data, data.train, data.config, trainer])):
+    shown = [*map(repr, [backend, data, data.train, data.config, trainer]), data.config._repr_markdown_()]
+    for text in (caplog.text, *capsys.readouterr(), *shown):
         assert SECRET not in text
 
 
