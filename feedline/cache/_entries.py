@@ -36,22 +36,31 @@ _SWEPT = re.compile(f"{KEY_NAME.pattern}|{SCRATCH}")
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """One prepared data set in a cache, or what is left of an attempt at one."""
+    """One prepared data set in a cache, or what is left of an attempt at one.
+
+    Attributes:
+        key: Its folder's name: a hash of the source, config, seed and format.
+        state: `complete`, `unfinished`, `damaged`, or `newer` for one of a later release, which is left alone.
+        size: In bytes, with unfinished and superseded attempts, and without the files that it `shares`.
+        in_use: Whether a running job is writing or reading it.
+        last_used: The time of its latest hit.
+        source: The name of what it was prepared from.
+        cache_format: `parquet` or `tfrecord`.
+        rows: How many each part has.
+        problems: What is wrong with a damaged one.
+        shares: For appended data, the keys of the entries that hold its earlier segments.
+    """
 
     key: str
     state: Literal["complete", "unfinished", "damaged", "newer"]
-    """An entry from a newer release is neither read nor deleted."""
     size: int
-    """In bytes, with unfinished and superseded attempts."""
     in_use: bool
-    """Whether a running job is writing or reading it."""
     last_used: datetime | None = None
     source: str | None = None
     cache_format: str | None = None
     rows: Mapping[str, int] | None = None
     problems: tuple[str, ...] = ()
     shares: tuple[str, ...] = ()
-    """For appended data, the keys of the entries that hold its earlier segments. `size` leaves those out."""
 
 
 class EntryFolder:

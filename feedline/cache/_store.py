@@ -24,12 +24,17 @@ from feedline.errors import ConfigError
 
 @dataclass(frozen=True)
 class Pruned:
-    """What `Cache.prune` did."""
+    """What `Cache.prune` did.
+
+    Attributes:
+        removed: The entries that it deleted.
+        kept: The entries that are left.
+        freed: In bytes, with the debris of killed jobs.
+    """
 
     removed: tuple[CacheEntry, ...]
     kept: tuple[CacheEntry, ...]
     freed: int
-    """In bytes, with the debris of killed jobs."""
 
 
 def default_cache_dir() -> str:

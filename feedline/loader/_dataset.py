@@ -24,15 +24,23 @@ from feedline.preprocessing import Preprocessor, tensor_column
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Rows in the cache. The object is small, and can be sent to any worker that can reach the cache."""
+    """Rows in the cache. The object is small, and can be sent to any worker that can reach the cache.
+
+    It comes from `backend.preprocess`, as the `train`, `validation` or `test` of the result.
+
+    Attributes:
+        name: Which of those three it is.
+        preprocessor: What made its tensors.
+        stored: Where its rows lie in the cache.
+        trainer_defaults: The config's `trainer` section.
+        lineage: Where the data came from, for a run to record.
+    """
 
     name: str
     preprocessor: Preprocessor
     stored: StoredRows
     trainer_defaults: Mapping[str, Any] = field(default_factory=dict)
-    """The config's `trainer` section."""
     lineage: Lineage | None = None
-    """Where the data came from, for a run to record."""
 
     def __len__(self) -> int:
         return self.stored.part.rows
@@ -154,13 +162,26 @@ class Dataset:
         world_size: int,
         cut: Cut = views,
     ) -> Generator[dict[str, Any], None, None]:
-        """For training loops: `batches`, for any steps, with each tensor divided by `cut`."""
+        """For training loops: `batches`, for any steps, with each tensor divided by `cut`.
+
+        Args:
+            steps: Which of the epoch's steps to give.
+            batch_size: Rows in a step, over all workers.
+            seed_and_epoch: What decides the order, or None for the source's.
+            rank: This worker's number, from 0.
+            world_size: How many workers share each batch.
+            cut: Takes an array of several batches and their sizes, and gives the batches.
+        """
         check_rank(rank, world_size)
         order = self.order(seed_and_epoch)
         return stream(self.stored, self.preprocessor.features, order, steps, batch_size, rank, world_size, cut)
 
     def order(self, seed_and_epoch: tuple[int, int] | None) -> EpochOrder:
-        """For training loops: an epoch's order, or with None the source's."""
+        """For training loops: an epoch's order.
+
+        Args:
+            seed_and_epoch: What decides it, or None for the source's order.
+        """
         if seed_and_epoch is None:
             return EpochOrder.unshuffled(self.stored.group_rows)
         return EpochOrder.shuffled(self.stored.group_rows, self.stored.part.lanes, *seed_and_epoch)

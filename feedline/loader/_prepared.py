@@ -54,6 +54,11 @@ class PreparedData:
         return self.train.lineage
 
     def with_lineage(self, lineage: Lineage) -> "PreparedData":
+        """The same data, with another account of where it came from.
+
+        Args:
+            lineage: What each part then carries.
+        """
         train, validation, test = (replace(part, lineage=lineage) for part in (self.train, self.validation, self.test))
         return replace(self, train=train, validation=validation, test=test)
 
