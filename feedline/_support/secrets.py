@@ -23,6 +23,13 @@ _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)=('[^']*'|"[^"]*"|\{[^}]*\}|[^\
 _AUTHORIZATION = re.compile(r"(\bBearer |(?i:authorization): ?\w+ )[\w.~+/=-]{8,}")
 
 
+class Credentials(dict[str, Any]):
+    """`storage_options` to hand to users' code, which may well print or log all that it is given."""
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} storage options>"
+
+
 def is_secret_name(name: object) -> bool:
     """Whether a setting of this name, in any style (`aws_session_token`, `X-Api-Key`, `apiKey`), holds a secret."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", str(name)).lower()

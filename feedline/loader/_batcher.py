@@ -43,6 +43,12 @@ class Batcher:
         return self.step >= self.steps_per_epoch
 
     def set_epoch(self, epoch: int, batch_size: int | None = None) -> None:
+        """Start an epoch from its first step.
+
+        Args:
+            epoch: Its number, from 0.
+            batch_size: Rows in a step from here on, if that changes.
+        """
         self.close()
         self.batch_size = batch_size or self.batch_size
         self.step = 0

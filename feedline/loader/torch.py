@@ -62,7 +62,11 @@ class TorchBatches(torch.utils.data.IterableDataset):
             self._finished.zero_()
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next iteration's order. A resumed epoch keeps its place."""
+        """Choose the next iteration's order. A resumed epoch keeps its place.
+
+        Args:
+            epoch: Its number, from 0.
+        """
         if epoch != int(self._start[0]):
             self.load_state_dict({"epoch": epoch, "step": 0})
 
@@ -71,6 +75,11 @@ class TorchBatches(torch.utils.data.IterableDataset):
         return {"epoch": int(self._start[0]), "step": self._step}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """Make the next iteration go on from a saved place.
+
+        Args:
+            state: What `state_dict` gave.
+        """
         self._start.copy_(torch.tensor([state["epoch"], state["step"]]))
         self._step = state["step"]
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from feedline._storage import Location
 from feedline._support.messages import listed
+from feedline._support.secrets import Credentials
 from feedline.errors import ConfigError
 
 
@@ -165,7 +166,7 @@ class Callbacks:
         if self._on_driver:
             logdir = folder.path if folder and folder.is_local else tempfile.mkdtemp(prefix="feedline-logs-")
             os.makedirs(logdir, exist_ok=True)
-        info: dict[str, Any] = {"storage_options": dict(self.storage_options)} if self.storage_options else {}
+        info: dict[str, Any] = {"storage_options": Credentials(self.storage_options)} if self.storage_options else {}
         info |= {"run_url": str(folder)} if folder and not folder.is_local else {}
         with contextlib.ExitStack() as started:
             for callback in self._on_driver:
