@@ -71,6 +71,7 @@ class Reading:
     totals_row: Annotated[bool | None, _reading("Whether the last row is a total, to be left out.")] = None
     units_row: Annotated[bool | None, _reading("Whether the row below the header holds units, to be left out.")] = None
     keep_empty_rows: Annotated[bool | None, _reading("Read a row of bare delimiters as missing values.")] = None
+    keep_remarks: Annotated[bool | None, _reading("Read comments, footers and repeated headers as rows.")] = None
     quote: Annotated[str | None, _reading("The character around fields; empty for none.")] = None
     escape: Annotated[str | None, _reading("The character before a literal quote; empty for none.")] = None
     skip_spaces: Annotated[bool | None, _reading("Whether to ignore spaces after a delimiter.")] = None

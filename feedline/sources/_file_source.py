@@ -82,7 +82,8 @@ class FileSource(Source):
         return FileSource(name, list(files), self._given, [], ())
 
     def fingerprint(self) -> str:
-        return json_digest([(file.key, file.fingerprint(), file.partition) for file in self.files])
+        files = [(file.key, file.fingerprint(), file.partition) for file in self.files]
+        return json_digest(files if self._reader.revision == 1 else [self._reader.revision, files])
 
     def map(
         self,
@@ -93,11 +94,13 @@ class FileSource(Source):
         repetitive: Collection[str] = (),
         stage: str | None = None,
     ) -> list[T]:
-        request = Request(list(dict.fromkeys(columns)), frozenset(repetitive))
-
         def run() -> list[T]:
+            request = Request(list(dict.fromkeys(columns)), frozenset(repetitive))
             tasks = _tasks.plan(self._reader, self.files, workers.parallelism)
-            return _tasks.run(fn, self._reader, tasks, request, workers, stage)
+            results = _tasks.run(fn, self._reader, tasks, request, workers, stage)
+            for note in request.tally.notes():
+                self._note(note)
+            return results
 
         results = self._persisting(run)
         if not results:

@@ -36,6 +36,9 @@ class SourceOptions(Options):
     keep_empty_rows: bool = pydantic.Field(
         default=False, description="Read a row of bare delimiters as missing values."
     )
+    keep_remarks: bool = pydantic.Field(
+        default=False, description="Read comments, footers and repeated headers among the rows as rows."
+    )
     quote: str | None = pydantic.Field(default=None, description="The character around fields; empty for none.")
     escape: str | None = pydantic.Field(
         default=None, description="The character before a literal quote; empty for none."

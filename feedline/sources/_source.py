@@ -211,8 +211,8 @@ class Source(ABC):
 
 
 def normalize_name(name: str) -> str:
-    """A column's name without its case and outer spaces."""
-    return name.strip().casefold()
+    """A column's name without its case, its outer spaces, and the mark of a header that is written as a comment."""
+    return (name.strip().lstrip("#").lstrip() or name.strip()).casefold()
 
 
 def _tables(chunks: Iterator[Chunk]) -> list[pa.Table]:

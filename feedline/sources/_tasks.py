@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -14,8 +14,8 @@ from feedline._support.ahead import map_ahead
 from feedline._table import apply_na_values, bare_rows, contiguous, is_text
 from feedline.errors import DataError, FeedlineError
 from feedline.sources._file import File
-from feedline.sources._readers._reader import CHUNK_BYTES, CHUNK_ROWS, Piece, Reader, Request
-from feedline.sources._source import Chunk, Workers
+from feedline.sources._readers._reader import CHUNK_BYTES, CHUNK_ROWS, Piece, Reader, Request, Tally
+from feedline.sources._source import Chunk, Workers, normalize_name
 
 T = TypeVar("T")
 Task = list[Piece]
@@ -54,6 +54,7 @@ class Outcome(Generic[T]):
     results: list[T]
     """One result, or none where the task found no row."""
     rows: int = 0
+    tally: Tally = field(default_factory=Tally)
     failed: bool = False
     error: FeedlineError | None = None
 
@@ -66,7 +67,10 @@ def run(
     workers: Workers,
     stage: str | None,
 ) -> list[T]:
-    """`fn` of each task's chunks. Of several errors, the first in row order is raised."""
+    """`fn` of each task's chunks. Of several errors, the first in row order is raised.
+
+    What the tasks passed over is added to the request's tally.
+    """
     attempt = partial(_attempt, fn, reader, request)
     outcomes = workers.map(attempt, tasks, stage=stage, rows_of=lambda outcome: outcome.rows)
     results: list[T] = []
@@ -85,6 +89,7 @@ def run(
             task = [replace(tasks[position][0], start=outcome.began, guessed=False), *tasks[position][1:]]
             outcome = outcomes[position] = workers.map(partial(_complete, fn, reader, request), [task])[0]
         results += outcome.results
+        request.tally.extend(outcome.tally)
     return results
 
 
@@ -92,6 +97,9 @@ def chunks_of(reader: Reader, pieces: Iterable[Piece], request: Request) -> Iter
     """The pieces' chunks as the reader gives them, with the columns that folder names stand for."""
     for piece in pieces:
         constants = {name: value for name, value in piece.file.partition.items() if name in request.columns}
+        if doubtful := [name for name in piece.file.may_lack if name in request.columns and name not in constants]:
+            own = set(map(normalize_name, reader.columns(piece.file)))
+            constants |= dict.fromkeys(name for name in doubtful if normalize_name(name) not in own)
         stored = replace(request, columns=[name for name in request.columns if name not in constants])
         markers = None if reader.untyped else reader.options._missing
         # Unlike a loop, `map` does not hold one chunk while the next is read.
@@ -129,7 +137,7 @@ def _attempt(fn: Callable[[Iterator[Chunk]], T], reader: Reader, request: Reques
 
 
 def _complete(fn: Callable[[Iterator[Chunk]], T], reader: Reader, request: Request, pieces: Task) -> Outcome[T]:
-    rows = 0
+    rows, request = 0, replace(request, tally=Tally())
 
     def counted(chunk: Chunk) -> Chunk:
         nonlocal rows
@@ -139,7 +147,7 @@ def _complete(fn: Callable[[Iterator[Chunk]], T], reader: Reader, request: Reque
     chunks = map(counted, _joined(chunks_of(reader, _fetching(pieces), request), request, reader.mixes_types))
     waiting = list(itertools.islice(chunks, 1))
     results = [fn(_resumed(waiting, chunks))] if waiting else []
-    return Outcome(pieces[0].start, pieces[0].ended, results, rows)
+    return Outcome(pieces[0].start, pieces[0].ended, results, rows, request.tally)
 
 
 def _fetching(pieces: Task) -> Iterable[Piece]:

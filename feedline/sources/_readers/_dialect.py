@@ -8,7 +8,8 @@ import numpy as np
 from feedline.errors import DataError
 from feedline.sources import _limits
 from feedline.sources._options import SourceOptions
-from feedline.sources._readers._layout import SAMPLE_ROWS, is_figure
+from feedline.sources._readers._cells import is_figure
+from feedline.sources._readers._layout import SAMPLE_ROWS
 from feedline.sources._readers._lines import Text, bom_length
 from feedline.sources._readers._records import Dialect, Records
 
@@ -64,7 +65,7 @@ def detect_dialect(text: Text, sample: Sample, options: SourceOptions) -> Dialec
     quoted_names = re.match(rb'"[^"]*" "', sample.data) is not None
     if quoted_names or (text.file.suffix not in (".csv", *_BY_SUFFIX) and b" " in sample.data):
         spaced = _with_quoting(sample, " ", options)
-        records = replace(sample, data=re.sub(rb"\A(#.*\n)+(?=.)", b"", sample.data)).records(spaced)
+        records = replace(sample, data=re.sub(rb"(?m)^#.*\n", b"", sample.data)).records(spaced)
         # Sentences have spaces too, but not the same number in each line, nor figures between them.
         if quoted_names or (
             _score(records, expected)[0] == 1 and any(map(is_figure, records.fields(len(records.widths) // 2)))

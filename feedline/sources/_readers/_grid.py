@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from feedline._table import decimal_evidence, table_of, text_of
@@ -12,14 +13,16 @@ from feedline.errors import DataError
 from feedline.sources import _limits
 from feedline.sources._file import File
 from feedline.sources._options import SourceOptions
-from feedline.sources._readers._layout import SAMPLE_ROWS, TOTALS_NOTE, find_layout, is_totals_row
-from feedline.sources._readers._reader import WholeFileReader
+from feedline.sources._readers._layout import SAMPLE_ROWS, TOTALS_NOTE, Layout, find_layout, is_total, is_totals_row
+from feedline.sources._readers._reader import Tally, WholeFileReader
+from feedline.sources._readers._remarks import REMARKS_NOTE, reordered_header
 from feedline.sources._source import Chunk
 
 Grid = Sequence[Sequence[Any]]
 
 
 class GridReader(WholeFileReader):
+    revision = 2
     row_word = "row"
 
     def __init__(self, first: File, options: SourceOptions, optional: Collection[str] = ()) -> None:
@@ -40,6 +43,8 @@ class GridReader(WholeFileReader):
         sample = [list(map(text_of, row)) for row in grid[: (options.skip_rows or 0) + SAMPLE_ROWS]]
         layout = find_layout(file, sample, options, self._optional)
         rows = [row for row in range(layout.first_row, len(grid)) if not all(map(_is_blank, grid[row]))]
+        skipped = self._remarks(file, grid, layout, rows)
+        rows = [row for row in rows if row not in skipped]
         above = [sample[row] for row in rows[:-1] if row < len(sample)]
         totals = bool(rows) and options.totals_row is not False
         if totals and not options.totals_row:
@@ -47,9 +52,12 @@ class GridReader(WholeFileReader):
         if totals:
             del rows[-1]
         if rows and options.keep_empty_rows:
-            rows = list(range(layout.first_row, rows[-1] + 1))
+            rows = [row for row in range(layout.first_row, rows[-1] + 1) if row not in skipped]
         if file.key == self._first and self._loaded is None:
             self.notes += [*layout.notes, *[TOTALS_NOTE] * totals]
+            tally = Tally()
+            tally.add(REMARKS_NOTE, [" ".join(map(text_of, grid[row])).strip() for row in sorted(skipped)])
+            self.notes += tally.notes()
             found = {"header": layout.header, "skip_rows": layout.top, "totals_row": totals}
             self.options = self.options.model_copy(update=found)
         for place in layout.spare:
@@ -65,6 +73,27 @@ class GridReader(WholeFileReader):
         else:
             table = table_of(layout.names, map(self._values, columns))
         return Chunk(table, partial(_locate, f"{file}, {self.row_word}", rows))
+
+    def _remarks(self, file: File, grid: Grid, layout: Layout, rows: list[int]) -> set[int]:
+        """Those of the `rows` that are none. Totals that end the table have their own note and option."""
+        remarks = layout.remarks
+        if remarks is None or not rows:
+            return set()
+        last = range(max(rows[-1] + 1 - SAMPLE_ROWS, rows[0]), rows[-1] + 1)
+        found = set(last[len(last) - remarks.footer([list(map(text_of, grid[row])) for row in last]) :])
+        leads = pa.chunked_array([[text_of(grid[row][remarks.lead]) for row in rows]], pa.string())
+        suspects = {rows[place] for place in remarks.narrowed(leads, np.arange(len(rows)))}
+        suspects |= {row for row in rows if remarks.indented and _is_blank(grid[row][remarks.lead])}
+        for row in sorted(suspects):
+            cells = list(map(text_of, grid[row]))
+            if remarks.holds(cells):
+                found.add(row)
+            elif remarks.is_reordered_header(cells):
+                raise reordered_header(f"{file}, {self.row_word} {row + 1}")
+        found &= set(rows)
+        end = next((row for row in reversed(rows) if row not in found), -1)
+        below = sorted(row for row in found if row > end)[:1]
+        return found - {row for row in below if is_total(list(map(text_of, grid[row])))}
 
     def _text(self, cells: list[str]) -> pa.Array:
         missing = {"", *self.options._missing}

@@ -14,24 +14,24 @@ from itertools import dropwhile, pairwise
 import pyarrow as pa
 
 from feedline._support.messages import listed
-from feedline._table import MARKERS, OTHER_MARK, BadValues, Spelling, as_numbers
+from feedline._table import OTHER_MARK, BadValues, Spelling, as_numbers
 from feedline.errors import DataError
 from feedline.sources._options import SourceOptions
+from feedline.sources._readers._cells import Row, count_filled, figure_columns, is_figure, is_word
+from feedline.sources._readers._remarks import Remarks, is_stock_remark
 from feedline.sources._source import normalize_name
-
-Row = Sequence[str]
 
 SAMPLE_ROWS = 200
 _BODY_ROWS = 30
 _INDEX_LABEL = re.compile(r"|Unnamed: 0(\.\d+)?")
-# A number or a date, loosely.
-_FIGURE = re.compile(
-    r"[-+(\N{MINUS SIGN}]?[$€£¥]? ?[.,]?\d[-+\d.,:/'\sTZ]*([eE][-+]?\d+)?[%)€]?( ?[AP]M)?|-?inf"
-    r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4}"
-)
 _DATE = re.compile(r"\d{4}-\d\d(-\d\d)?\b|\d\d?/\d\d?/\d\d|\d\d?\.\d\d?\.\d{4}")
 _COMMENT = re.compile(r"#( |#|$)|//|```")
 _UNIT = re.compile(r"[(\[].{1,20}[)\]]")
+_KNOWN_UNIT = re.compile(
+    r"[$€£¥%‰]|°.?|[kcmµunMG]?(g|m|s|[lL]|V|A|W|Wh|Hz|Pa|J|N|mol)[23²³]?(/\S{1,5})?|h|min|K|lbs?|ft|ppm|ppb|rpm|dB|m?bar"
+    r"|hPa|psi|deg ?[CF]?|USD|EUR|GBP|years|days|hours|percent|(?i:(float|u?int)\d*|double|integer|numeric|number)"
+)
+_UNITS_ROWS = 3
 TOTALS_NOTE = "The last row holds totals, and is left out (the source option `totals_row`)."
 UNITS_NOTE = "The row below the header holds units, and is left out (the source option `units_row`)."
 TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
@@ -48,6 +48,18 @@ class Layout:
     first_row: int
     header: bool
     notes: tuple[str, ...]
+    remarks: Remarks | None
+    """None if the user wants every line read as a row."""
+
+    @property
+    def width(self) -> int:
+        """The number of fields, less the empty ones after the table."""
+        return _span(self.fields, self.spare)[1]
+
+    @property
+    def lead(self) -> int:
+        """The first field that is not empty."""
+        return _span(self.fields, self.spare)[0]
 
     @property
     def names(self) -> list[str]:
@@ -59,25 +71,27 @@ def find_layout(where: object, grid: Sequence[Row], options: SourceOptions, opti
     filled = [i for i, row in enumerate(grid) if i >= (options.skip_rows or 0) and any(map(str.strip, row))]
     if not filled:
         raise DataError(f"{where} is empty" + (f" below row {options.skip_rows}." if options.skip_rows else "."))
-    width = usual_width([grid[i] for i in filled])
+    width = usual_width([grid[i] for i in filled if not is_stock_remark(grid[i])] or [grid[i] for i in filled])
     while options.skip_rows is None and len(filled) > 1 and _is_title(grid, filled, width):
         del filled[0]
     top, first = filled[0], grid[filled[0]]
     notes = [f"The {top} row(s) above the table are skipped (the source option `skip_rows`)."] if top else []
-    body = [grid[i] for i in filled[1 : _BODY_ROWS + 1] if len(grid[i]) == width]
+    below = [i for i in filled[1:] if options.keep_remarks or not is_stock_remark(grid[i])]
+    body = [grid[i] for i in below[:_BODY_ROWS] if len(grid[i]) == width]
     first = _aligned(first, body)
     body = [row for row in body if len(row) == len(first)]
     header = _is_header(first, body, options.names) if options.header is None else options.header
 
     first_row = top + 1 if header else top if options.skip_rows is None else options.skip_rows
-    units = options.units_row
-    if units is None:
-        units = bool(body) and filled[1] == top + 1 and _is_units(body[0], body[1:], options._missing)
-    if header and units:
-        first_row += 1
-        notes.append(UNITS_NOTE)
-    rows = [grid[i] for i in filled if i >= first_row and len(grid[i]) == len(first)]
-    labels = [cell.strip() for cell in first] if header else [""] * len(first)
+    if header and options.units_row is not False:
+        first_row += bool(options.units_row)
+        for count, (i, row) in enumerate(zip(below[:_UNITS_ROWS], body, strict=False), 1):
+            if options.units_row or grid[i] is not row or not _is_units(row, body[count:], options._missing):
+                break
+            first_row = i + 1
+        notes += [UNITS_NOTE] * (first_row > top + 1)
+    rows = [grid[i] for i in [top, *below] if i >= first_row and len(grid[i]) == len(first)]
+    labels = _labels(first) if header else [""] * len(first)
     used = [place for place, label in enumerate(labels) if label or any(row[place].strip() for row in rows)] or [0]
     kept = list(range(used[0] if header else 0, used[-1] + 1))
     if options.names and len(options.names) == len(first) != len(kept):
@@ -90,7 +104,27 @@ def find_layout(where: object, grid: Sequence[Row], options: SourceOptions, opti
     if not header and not options.names:
         notes.append(f"There is no header row, so the columns are named column_0 to {names[-1]} (the option `names`).")
     by_place = dict(zip(kept, names, strict=True))
-    return Layout(tuple(map(by_place.get, range(len(first)))), spare, top, first_row, header, tuple(notes))
+    fields = tuple(map(by_place.get, range(len(first))))
+    remarks = None
+    if not options.keep_remarks:
+        above = [first if header and i == top else grid[i] for i in range(first_row)[-SAMPLE_ROWS:] if i < len(grid)]
+        sample = [grid[i] for i in filled if i >= first_row]
+        totals = options.totals_row is not False
+        remarks = Remarks.of(above, first if header else (), sample, *_span(fields, spare), totals=totals)
+    return Layout(fields, spare, top, first_row, header, tuple(notes), remarks)
+
+
+def _span(fields: Sequence[str | None], spare: Collection[int]) -> tuple[int, int]:
+    places = range(len(fields))
+    return next(i for i in places if i not in spare), next(i for i in reversed(places) if i not in spare) + 1
+
+
+def _labels(header: Row) -> list[str]:
+    """The names, less the mark with which NumPy and instruments write a header as a comment."""
+    first, *others = (cell.strip() for cell in header)
+    bare = re.sub(r"\A#+\s*(?![#\s]|of )(?=.)", "", first)
+    is_comment = bare not in others and not any(label.startswith("#") for label in others)
+    return [bare if is_comment else first, *others]
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -101,8 +135,8 @@ def usual_width(rows: Sequence[Row]) -> int:
     return max(counts, key=lambda width: (counts[width], width > 1))
 
 
-def is_figure(cell: str) -> bool:
-    return _FIGURE.fullmatch(cell.strip()) is not None
+def is_total(row: Row) -> bool:
+    return TOTAL.fullmatch(next(filter(None, map(str.strip, row)), "")) is not None
 
 
 def is_totals_row(last: Row, rows: Sequence[Row], *, complete: bool) -> bool:
@@ -111,8 +145,8 @@ def is_totals_row(last: Row, rows: Sequence[Row], *, complete: bool) -> bool:
     rows = [row for row in rows if len(row) == len(last)]
     if not TOTAL.fullmatch(last[place].strip()) or any(TOTAL.fullmatch(row[place].strip()) for row in rows):
         return False
-    figures = _figure_columns(rows)
-    if len(rows) < 2 or any(map(_is_word, last[place + 1 :])) or not any(map(is_figure, last)):
+    figures = figure_columns(rows)
+    if len(rows) < 2 or any(map(is_word, last[place + 1 :])) or not any(map(is_figure, last)):
         return False
     if place in figures or any(not cell.strip() and all(row[i].strip() for row in rows) for i, cell in enumerate(last)):
         return True
@@ -128,23 +162,11 @@ def _adds_up(cells: list[str], total: str) -> bool:
     return False
 
 
-def _is_word(cell: str) -> bool:
-    return cell.strip().lower() not in MARKERS and not is_figure(cell)
-
-
-def _figure_columns(rows: Sequence[Row]) -> list[int]:
-    """The columns that are mostly numbers or dates."""
-    columns = enumerate(zip(*rows, strict=True))
-    return [i for i, cells in columns if sum(map(is_figure, cells[:12])) > 2 * sum(map(_is_word, cells[:12]))]
-
-
-def _filled(row: Row) -> int:
-    return sum(bool(cell.strip()) for cell in row)
-
-
 def _is_title(grid: Sequence[Row], filled: list[int], width: int) -> bool:
     """Whether the first of the `filled` rows lies above the table."""
     row, below = grid[filled[0]], [grid[i] for i in filled[1 : _BODY_ROWS + 1]]
+    if len(row) == width + 1 and row[0] == "#" and len(below[0]) == width:
+        return _could_be_header(below[0]) and _has_words_above_figures(below[0], [r for r in below if len(r) == width])
     table = [other for other in below if len(other) == width]
     if not table:
         return False
@@ -155,30 +177,30 @@ def _is_title(grid: Sequence[Row], filled: list[int], width: int) -> bool:
     comment = _COMMENT.match(row[0]) is not None and (len(row) != width or row[0].strip() != "#")
 
     if len(row) != width:
-        if len(_aligned(row, below)) == width and _filled(row) > 1:
+        if len(_aligned(row, below)) == width and count_filled(row) > 1:
             return False
         set_apart = follows_gap[0] and bool(headers)
         return comment or len(row) == 1 or bool(proven) or set_apart or _is_detail(row, below, width)
     if comment:
         return bool(headers) and all(other[0].startswith(row[0][0]) for other in table[: headers[0]])
     # Spreadsheets pad a title to the table's width.
-    fullest = max(map(_filled, table))
-    full = next(i for i, other in enumerate(table) if _filled(other) * 3 > fullest * 2)
-    if _filled(row) * 3 <= fullest * 2 and full in headers:
+    fullest = max(map(count_filled, table))
+    full = next(i for i, other in enumerate(table) if count_filled(other) * 3 > fullest * 2)
+    if count_filled(row) * 3 <= fullest * 2 and full in headers:
         return full in proven or bool(row[0].strip()) or follows_gap[full]
     # In a narrow table, a title or a `label, value` line is as full as any row.
-    if not proven or _filled(row) > 2:
+    if not proven or count_filled(row) > 2:
         return False
     labelled = row[0].rstrip().endswith(":") or (any(map(is_figure, row)) and _has_words_above_figures(row, table))
-    return labelled or any(follows_gap[i] and _filled(table[i]) == fullest for i in proven)
+    return labelled or any(follows_gap[i] and count_filled(table[i]) == fullest for i in proven)
 
 
 def _could_be_header(row: Row) -> bool:
-    return not any(map(is_figure, row)) and _filled(row) >= len(row) * 2 // 3 and any(map(_is_word, row))
+    return not any(map(is_figure, row)) and count_filled(row) >= len(row) * 2 // 3 and any(map(is_word, row))
 
 
 def _has_words_above_figures(row: Row, body: Sequence[Row]) -> bool:
-    return any(_is_word(row[place]) for place in _figure_columns(body))
+    return any(is_word(row[place]) for place in figure_columns(body))
 
 
 def _is_detail(row: Row, below: Sequence[Row], width: int) -> bool:
@@ -192,14 +214,17 @@ def _aligned(first: Row, body: Sequence[Row]) -> Row:
         return first
     width = usual_width(body)
     body = [row for row in body if len(row) == width]
-    if len(first) == width + 1 and not first[-1].strip():
-        return first[:-1]
+    if len(first) > width and not count_filled(first[width:]):
+        return first[:width]
+    if len(first) == width + 1 and first[0] == "#":
+        return first[1:]
+    short = 1 < len(first) < width or len(first) == width - 1
+    if short and not any(count_filled(row[len(first) :]) for row in body):
+        return [*first, *[""] * (width - len(first))]
     if len(first) == width - 1:
-        if not any(row[-1].strip() for row in body):
-            return [*first, ""]
         # R's write.table gives the row names no heading.
         labels = [row[0] for row in body]
-        counted = all(label.isdigit() for label in labels) or all(map(_is_word, labels))
+        counted = all(label.isdigit() for label in labels) or all(map(is_word, labels))
         if len(set(labels)) == len(labels) > 1 and counted and not any(map(is_figure, first)):
             return ["", *first]
     return first
@@ -209,8 +234,8 @@ def _is_header(first: Row, body: Sequence[Row], names: Sequence[str] | None) -> 
     cells = [cell.strip() for cell in first]
     if names and {normalize_name(cell) for cell in cells if cell} <= set(map(normalize_name, names)):
         return True
-    columns = _figure_columns(body)
-    words = sum(_is_word(cells[place]) for place in columns)
+    columns = figure_columns(body)
+    words = sum(is_word(cells[place]) for place in columns)
     figures = [cell for cell in cells if is_figure(cell)]
     if names:
         return words > 0 and not figures
@@ -253,16 +278,23 @@ def _is_unlike_figures_below(cells: list[str], columns: list[int], body: Sequenc
 
 def _is_units(row: Row, rest: Sequence[Row], na_values: Collection[str]) -> bool:
     cells = {place: cell.strip() for place, cell in enumerate(row) if cell.strip()}
-    columns = _figure_columns(rest)
-    words = {place: cells[place] for place in columns if _is_word(row[place])}
+    rest = [other for other in rest if other != row]
+    columns = figure_columns(rest)
+    words = {place: cells[place] for place in columns if is_word(row[place])}
     if not words or any(is_figure(cell.lstrip("<>≤≥=")) for cell in cells.values()):
         return False
     # A stand-in for a reading, unlike a unit, comes again.
     if any(word in na_values or any(other[place].strip() == word for other in rest) for place, word in words.items()):
         return False
-    short = sum(_is_word(cell) for cell in cells.values()) > 1
+    labels = [(place, cell) for place, cell in cells.items() if place not in columns and is_word(cell)]
+    if not any(other[place].strip() == cell for place, cell in labels for other in rest):
+        known = sum(bool(_KNOWN_UNIT.fullmatch(word) or _UNIT.fullmatch(word)) for word in words.values())
+        described = len(set(words.values())) == len(columns) > 2
+        if described or (2 * known > len(words) and (known > 1 or not labels)):
+            return True
+    short = sum(is_word(cell) for cell in cells.values()) > 1
     return all(
-        _UNIT.fullmatch(cell) or (short and len(cell) <= 8 and (place in columns or not _is_word(cell)))
+        _UNIT.fullmatch(cell) or (short and len(cell) <= 8 and (place in columns or not is_word(cell)))
         for place, cell in cells.items()
     )
 

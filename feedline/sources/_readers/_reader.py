@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar, Self
@@ -37,17 +37,40 @@ class Piece:
     """Where the next row starts, once the piece has been read."""
 
 
+class Tally:
+    """What a read has passed over: how often each thing, and its first instance."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+
+    def add(self, what: str, examples: Sequence[str], count: int | None = None) -> None:
+        if examples:
+            self._counts[what] += count or len(examples)
+            self._examples.setdefault(what, examples[0][:80])
+
+    def extend(self, later: "Tally") -> None:
+        self._counts += later._counts
+        self._examples = later._examples | self._examples
+
+    def notes(self) -> list[str]:
+        return [f"{what}: {count:,}, such as {self._examples[what]!r}." for what, count in sorted(self._counts.items())]
+
+
 @dataclass(frozen=True)
 class Request:
     columns: Sequence[str]
     repetitive: Collection[str] = ()
     rows: int | None = None
     """Set when only about this many rows are wanted, so that small reads are best."""
+    tally: Tally = field(default_factory=Tally)
 
 
 class Reader(ABC):
     """Reads the files of one source. It is made once, from the first file, and travels to the workers."""
 
+    revision = 1
+    """Part of the cache's key: raise it when the same file would give other rows."""
     untyped: ClassVar[bool] = False
     mixes_types: ClassVar[bool] = False
     """Whether each value has a type of its own, so that its columns come from `table_of`."""

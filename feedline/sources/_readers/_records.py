@@ -101,10 +101,29 @@ class Records:
         starts = [start, *(cut + 1 for cut in cuts)]
         return [self._unquote(self.data[a:b]) for a, b in zip(starts, [*cuts, stop], strict=True)]
 
-    def keeping(self, rows: np.ndarray) -> bytes:
-        """The text of the rows that a mask marks."""
-        lengths = np.diff(self.bounds[0], append=len(self.data))
-        return np.frombuffer(self.data, dtype=np.uint8)[np.repeat(rows, lengths)].tobytes()
+    def line(self, row: int) -> str:
+        return self.data[self.bounds[0][row] : self.bounds[1][row]].decode(errors="replace")
+
+    def ends_of(self, width: int) -> np.ndarray:
+        """Where each row's first `width` fields end."""
+        starts, stops = self.bounds
+        ends, longer = stops.copy(), self.widths > width
+        ends[longer] = self.delimiters[np.searchsorted(self.delimiters, starts[longer]) + width - 1]
+        return ends
+
+    def are_blank(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """Which of these spans hold nothing but spaces, delimiters and empty quotes."""
+        marks = (self.dialect.delimiter + self.dialect.quote + " \t").encode()
+        content = np.concatenate([[0], np.cumsum(~np.isin(self._bytes, list(marks)), dtype=np.int32)])
+        return content[stops] == content[starts]
+
+    def keeping(self, rows: np.ndarray, width: int) -> bytes:
+        """The text of the rows that a mask marks, cut to `width` fields."""
+        starts, stops = self.bounds
+        ends = self.ends_of(width)
+        lengths = np.stack([ends - starts, stops - ends, np.append(starts[1:], len(self.data)) - stops], axis=1)
+        kept = np.stack([rows, np.zeros_like(rows), rows], axis=1)
+        return np.frombuffer(self.data, dtype=np.uint8)[np.repeat(kept.ravel(), lengths.ravel())].tobytes()
 
     def unpadded(self) -> bytes:
         """The text without the spaces that start a field, which Arrow would keep."""
