@@ -62,7 +62,7 @@ SKIPPED = {
     "source": below("Source: yearly survey,,"),
     "source with commas": below("Source: Office for Statistics, yearly survey"),
     "World Bank": below(",,", ",,", "Data from database: Indicators,,", "Last Updated: 12/16/2021,,"),
-    "footnotes": below("", "Footnotes:", '1,"Figures for the last year are provisional."', "© The office, 2024"),
+    "footnotes": below("", "Footnotes:", '1,"Figures for the last year are provisional."', "© The office"),
     "prose after a gap": below("", "Figures are rounded to the nearest unit.,,"),
 }
 

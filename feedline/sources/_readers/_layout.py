@@ -92,6 +92,8 @@ def find_layout(where: object, grid: Sequence[Row], options: SourceOptions, opti
         notes += [UNITS_NOTE] * (first_row > top + 1)
     rows = [grid[i] for i in [top, *below] if i >= first_row and len(grid[i]) == len(first)]
     labels = _labels(first) if header else [""] * len(first)
+    if header and labels[0] != first[0].strip():
+        notes.append(f"The header is written as a comment, so the first column is {labels[0]!r}, not {first[0]!r}.")
     used = [place for place, label in enumerate(labels) if label or any(row[place].strip() for row in rows)] or [0]
     kept = list(range(used[0] if header else 0, used[-1] + 1))
     if options.names and len(options.names) == len(first) != len(kept):
