@@ -9,6 +9,7 @@ from feedline.errors import FeedlineError, FeedlineWarning
 if TYPE_CHECKING:
     from feedline.backends import Backend, DaskBackend, LocalBackend, RayBackend, create_backend, initialize_backend
     from feedline.engine import register_engine
+    from feedline.models import Model, register_model
     from feedline.predict import load
     from feedline.preprocessing import Config, Feature, Preprocessor, infer_config, read, register_feature
     from feedline.split import get_splitter, register_splitter
@@ -21,6 +22,7 @@ __all__ = [
     "FeedlineError",
     "FeedlineWarning",
     "LocalBackend",
+    "Model",
     "Preprocessor",
     "RayBackend",
     "__version__",
@@ -32,6 +34,7 @@ __all__ = [
     "read",
     "register_engine",
     "register_feature",
+    "register_model",
     "register_splitter",
 ]
 
@@ -40,6 +43,7 @@ __getattr__, __dir__ = lazy_exports(
     {
         ".backends": ["Backend", "DaskBackend", "LocalBackend", "RayBackend", "create_backend", "initialize_backend"],
         ".engine": ["register_engine"],
+        ".models": ["Model", "register_model"],
         ".predict": ["load"],
         ".preprocessing": ["Config", "Feature", "Preprocessor", "infer_config", "read", "register_feature"],
         ".split": ["get_splitter", "register_splitter"],

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from feedline.models import MODELS
 from feedline.preprocessing import FEATURES
 from feedline.split import SPLITTERS
 
@@ -49,8 +50,8 @@ def _private_cache(tmp_path_factory):
 
 @pytest.fixture
 def registries_restored(monkeypatch):
-    """Forgets the feature types and splitters that a program registers."""
-    for registry in (FEATURES, SPLITTERS):
+    """Forgets the feature types, splitters and model types that a program registers."""
+    for registry in (FEATURES, SPLITTERS, MODELS):
         monkeypatch.setattr(registry, "_classes", dict(registry._classes))
 
 

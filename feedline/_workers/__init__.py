@@ -3,7 +3,7 @@
 from feedline._workers._actor import Returned, Worker, host, show_gpus
 from feedline._workers._backend import Backend, BackendConfig
 from feedline._workers._collectives import Collectives, join_collectives
-from feedline._workers._context import current
+from feedline._workers._context import current, silenced
 from feedline._workers._ddp import TorchConfig, rejoin_if_left
 from feedline._workers._executor import Executor, Restarted
 from feedline._workers._failures import Raised, TrainingInterrupted, WorkerError, WorkersLostError
@@ -12,6 +12,7 @@ from feedline._workers._horovod import HorovodConfig
 from feedline._workers._horovod_build import install_horovod
 from feedline._workers._placement import check_feasible, check_not_client
 from feedline._workers._ray_group import RayGroup, explaining_pickling
+from feedline._workers._relay import RelayConfig
 from feedline._workers._scaling import Scaling
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "Listener",
     "Raised",
     "RayGroup",
+    "RelayConfig",
     "Restarted",
     "Returned",
     "Scaling",
@@ -41,4 +43,5 @@ __all__ = [
     "join_collectives",
     "rejoin_if_left",
     "show_gpus",
+    "silenced",
 ]

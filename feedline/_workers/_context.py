@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+_PLACE = ("rank", "world_size", "local_rank", "local_size", "join")
+
 
 @dataclass(eq=False)
 class WorkerContext:
@@ -43,6 +45,25 @@ _of_thread: ContextVar[WorkerContext | None] = ContextVar("worker", default=None
 def current() -> WorkerContext:
     """This worker's context; outside a worker, that of rank 0 of 1."""
     return _of_thread.get() or _of_process
+
+
+@dataclass(eq=False)
+class _Silenced(WorkerContext):
+    parent: WorkerContext | None = None
+
+    def beat(self) -> None:
+        assert self.parent
+        self.parent.beat()
+        super().beat()
+
+
+@contextlib.contextmanager
+def silenced(*, alone: bool) -> Iterator[None]:
+    """Act as this worker or, if `alone`, as a group of one, which neither tells the driver anything nor hears it."""
+    parent = current()
+    place = {} if alone else {name: getattr(parent, name) for name in _PLACE}
+    with acting_as(_Silenced(gpu=parent.gpu, on_ray=parent.on_ray, parent=parent, **place)):
+        yield
 
 
 def install(context: WorkerContext) -> None:

@@ -59,11 +59,17 @@ class Executor:
         max_retries: int = 3,
         setup: Callable[[], None] | None = None,
         actor_class: type[Worker] = Worker,
+        use_gpu: bool = True,
     ) -> None:
+        if scaling and not use_gpu:
+            scaling = scaling.without_gpus()
         self.group: WorkerGroup = (
-            LocalGroup(setup=setup) if scaling is None else RayGroup(scaling, setup=setup, actor_class=actor_class)
+            LocalGroup(setup=setup, use_gpu=use_gpu)
+            if scaling is None
+            else RayGroup(scaling, setup=setup, actor_class=actor_class)
         )
         self._config = backend_config or (strategy_config(scaling) if scaling else BackendConfig())
+        self.strategy = scaling.chosen_strategy() if scaling and not backend_config else None
         self._backend = self._config.backend_cls()
         self._max_retries = max_retries
         self._session: ray_cluster.RaySession | None = None

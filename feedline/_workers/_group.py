@@ -63,10 +63,10 @@ class WorkerGroup(ABC):
 
 
 class LocalGroup(WorkerGroup):
-    """Runs torch code on the calling thread, where debuggers and profilers see it."""
+    """Runs code on the calling thread, where debuggers and profilers see it."""
 
-    def __init__(self, *, setup: Callable[[], None] | None = None) -> None:
-        self._setup = setup
+    def __init__(self, *, setup: Callable[[], None] | None = None, use_gpu: bool = True) -> None:
+        self._setup, self._use_gpu = setup, use_gpu
         self._context = WorkerContext()
 
     def __len__(self) -> int:
@@ -75,8 +75,8 @@ class LocalGroup(WorkerGroup):
     def start(self) -> None:
         if self._setup:
             self.execute(self._setup)
-        cuda = require("torch", "torch").cuda
-        self._context.gpu = cuda.current_device() if cuda.is_available() else None
+        if self._use_gpu and (cuda := require("torch", "torch").cuda).is_available():
+            self._context.gpu = cuda.current_device()
 
     def shutdown(self) -> None:
         self._context = WorkerContext()

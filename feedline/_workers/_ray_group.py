@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 from feedline._execution import ray_cluster
 from feedline._support.extras import require
-from feedline._workers import _actor, _placement
+from feedline._workers import _actor, _placement, _relay
 from feedline._workers._actor import POLL_SECONDS, Host, Returned, Worker
 from feedline._workers._context import WorkerContext
 from feedline._workers._failures import Raised, WorkersLostError
@@ -136,6 +136,7 @@ class RayGroup(WorkerGroup):
         runs = {actor.feedline_run.remote(shipped): rank for rank, actor in enumerate(self.actors)}
         polls = {self._poll(rank): rank for rank in range(len(self))}
         watchdog = Watchdog(len(self), self._scaling.timeout_s)
+        offers: dict[int, bytes] = {}
         while polls:
             # A run's own result shows only whether its function could be loaded.
             for ready in self._ray.wait([*runs, *polls], timeout=POLL_SECONDS)[0]:
@@ -148,6 +149,11 @@ class RayGroup(WorkerGroup):
                 for message in messages:
                     if isinstance(message, Raised):
                         self._fail(message.error())
+                    if isinstance(message, _relay.Offer):
+                        offers[rank] = message.data
+                        if len(offers) == len(actors):
+                            self.tell(_relay.receive, [offers.pop(each) for each in range(len(actors))])
+                        continue
                     yield rank, message
                     if self.actors is not actors:
                         raise TrainingError("This run's workers have been stopped.")

@@ -19,11 +19,11 @@ from feedline.cache import Cache
 from feedline.engine import DataFrameEngine, Frame, get_engine
 from feedline.errors import ConfigError
 from feedline.loader import PreparedData
+from feedline.models import TrainerSettings, check_section
 from feedline.predict import Predictor
 from feedline.preprocessing import Config, Feature, Preprocessor, frozen_config
 from feedline.sources import Source
 from feedline.split import TEST, TRAIN, VALIDATION
-from feedline.train import TrainerSettings
 
 if TYPE_CHECKING:
     from feedline.train import ModelTrainer
@@ -203,6 +203,7 @@ class Backend:
             raise ConfigError(f"`random_seed` must be a whole number, not {random_seed!r}.")
         config = Config.load({} if config is None else config, self._storage_options)
         TrainerSettings.parse(config.trainer, "config.trainer")
+        check_section(config.model)
         if preprocessor:
             config = frozen_config(preprocessor, config)
         pipeline = self._pipeline()
@@ -233,13 +234,62 @@ class Backend:
         return announce(pipeline.prepare(Request.after(data, opened, config)), stacklevel=2)
 
     def create_trainer(self, **arguments: Any) -> ModelTrainer:
-        """A trainer for any torch model. docs/training.md lists the arguments."""
+        """A trainer, whose `train` takes prepared data. What is left out comes from the config, or is the default.
+
+        Args:
+            **arguments: Any of these. docs/training.md says more.
+                model: A model type's name (`"network"`, the default, or `"gbm"`), a dict with its `type` and options,
+                    a torch module, or `"package.module:create"`.
+                model_creator: In place of `model`: a function of `config` that gives a torch module.
+                start_from: A run's folder or URL, whose model this one begins as. Its preprocessor must be the data's.
+                epochs, max_steps, time_limit: Training ends at the first of these; the last is in seconds. Without
+                    the first two, it also ends when the validation score stops improving.
+                early_stop: Epochs without a better validation score before stopping; 0 never stops.
+                validation_metric: What early stopping watches, such as `"roc_auc"`. By default, the loss.
+                batch_size: Rows in a step, over all workers. By default from 32 to 1,024, by the number of rows.
+                learning_rate: By default, the model type's own.
+                seed: Decides the first weights and the order of the rows. By default 0.
+                metrics: More metrics than the built-in ones, as a list or a dict by name.
+                callbacks: A list of `feedline.train.TrainingCallback`.
+                checkpoint_every, keep_checkpoints: Steps between checkpoints, and how many stay (by default 3).
+                max_retries: Restarts after losing workers. By default 3; -1 never gives up.
+                device: `"cpu"` leaves the GPUs alone. By default `"auto"`.
+                optimizer_creator, loss_creator, scheduler_creator, scheduler_step_freq, use_mixed_precision: For
+                    torch models.
+                config: A dict that each creator is handed.
+
+        Example:
+            >>> import feedline, pandas
+            >>> table = pandas.DataFrame({"rooms": [1, 2, 3, 5] * 25, "price": [80.5, 120.0, 170.5, 260.0] * 25})
+            >>> backend = feedline.LocalBackend(cache_dir="cache")
+            >>> data = backend.preprocess(table, {"output_features": [{"name": "price"}]})
+            >>> history = backend.create_trainer(epochs=2).train(data.train, data.validation, save_path="runs/price")
+            >>> [record["epoch"] for record in history]
+            [1, 2]
+        """
         from feedline.train import ModelTrainer
 
         return ModelTrainer(None, storage_options=self._storage_options, **arguments)
 
     def create_predictor(self, model: Any, preprocessor: Preprocessor, **options: Any) -> Predictor:
-        """A predictor that spreads its work over the engine's workers. `options` are those of `Predictor`."""
+        """A predictor that spreads its work over the engine's workers.
+
+        Args:
+            model: What `trainer.get_model()` gave, or any torch module.
+            preprocessor: The one that the model was trained with. Another is refused, if Feedline trained it.
+            **options: `batch_size` (rows scored at once; by default up to 2,048), and for `batch_evaluation` a torch
+                model's `loss` and more `metrics`, as for the trainer.
+
+        Example:
+            >>> import feedline, pandas
+            >>> table = pandas.DataFrame({"rooms": [1, 2, 3, 5] * 25, "price": [80.5, 120.0, 170.5, 260.0] * 25})
+            >>> backend = feedline.LocalBackend(cache_dir="cache")
+            >>> data = backend.preprocess(table, {"output_features": [{"name": "price"}]})
+            >>> trainer = backend.create_trainer(epochs=1)
+            >>> history = trainer.train(data.train)
+            >>> backend.create_predictor(trainer.get_model(), data.preprocessor).batch_predict(table).shape
+            (100, 1)
+        """
         check_keywords(Predictor, options, "create_predictor")
         self.initialize()
         self._check_reachable([])

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import math
 import os
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -120,14 +121,25 @@ class Cache:
         return Pruned(tuple(removed), tuple(kept.values()), freed)
 
     @contextlib.contextmanager
-    def scratch(self) -> Iterator[Location]:
-        """A folder that the workers can reach, for as long as the block runs."""
+    def scratch(self, *, or_temporary: bool = False) -> Iterator[Location]:
+        """A folder that the workers can reach, for as long as the block runs.
+
+        Args:
+            or_temporary: Whether one on this machine will do, where the cache cannot be written.
+        """
         folder = self.location / SCRATCH / unique_name()
         lease = Lease(folder)
         try:
-            yield folder
+            with temporary_folder() if lease.failure and or_temporary else contextlib.nullcontext(folder) as usable:
+                yield usable
         finally:
             discard(folder, lease)
+
+
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[Location]:
+    with tempfile.TemporaryDirectory(prefix="feedline-") as path:
+        yield Location.of(path)
 
 
 def _last_used(entry: CacheEntry) -> float:

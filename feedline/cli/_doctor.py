@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 PROBLEM_FOUND = 1
 
 EXTRAS = {
-    "torch": ("torch", "safetensors"),
-    "ray": ("ray", "psutil", "safetensors", "dask"),
+    "torch": ("torch",),
+    "ray": ("ray", "psutil", "dask"),
     "dask": ("dask", "distributed"),
     "modin": ("modin", "ray"),
     "tensorflow": ("tensorflow",),

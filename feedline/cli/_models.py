@@ -12,6 +12,9 @@ from feedline.cli._flags import Data, HeldOut, Json, Reading, Run, Running, Task
 from feedline.errors import ConfigError
 
 Metrics = Mapping[str, Mapping[str, Any]]
+Creator = Annotated[
+    str | None, Option("--model", metavar="MODULE:FUNCTION", help="The creator of a run's model, if it is your own.")
+]
 
 _LOGGERS = {
     "print": "PrintCallback",
@@ -24,6 +27,12 @@ _LOGGERS = {
 def train(
     data: Data,
     out: Annotated[str, Option(metavar="RUN", help="The folder or URL for the run.", show_default=False)],
+    model: Annotated[
+        str | None,
+        Option(metavar="TYPE", help="network (the default), gbm, or a creator of your own as package.module:create."),
+    ] = None,
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="End training after this long.")] = None,
+    device: Annotated[str | None, Option(help="cpu, to leave the GPUs alone. By default, auto.")] = None,
     epochs: Annotated[int | None, Option(help="By default, until the validation loss stops falling.")] = None,
     batch_size: Annotated[int | None, Option(help="Rows in a step, over all workers.")] = None,
     learning_rate: float | None = None,
@@ -40,7 +49,7 @@ def train(
     running: Running,
     reading: Reading,
 ) -> None:
-    """Prepare the data, train the default network, test it, and write a report."""
+    """Prepare the data, train a model, test it, and write a report."""
     from feedline import models
     from feedline._storage import Location
     from feedline._support import progress
@@ -52,6 +61,9 @@ def train(
         with running.make_backend(config.backend, num_workers=workers, strategy=strategy) as backend:
             # Made first, so that a wrong flag or a missing extra is reported before any work is done.
             trainer = backend.create_trainer(
+                model=model,
+                time_limit=time_limit,
+                device=device,
                 epochs=epochs,
                 batch_size=batch_size,
                 learning_rate=learning_rate,
@@ -78,12 +90,14 @@ def train(
     print(f"\nThe run is in {out}, and its report is {page}")
 
 
-def evaluate(run: Run, data: Data, as_json: Json = False, *, running: Running, reading: Reading) -> None:
+def evaluate(
+    run: Run, data: Data, model: Creator = None, as_json: Json = False, *, running: Running, reading: Reading
+) -> None:
     """Score a run on data that has the target column."""
     from feedline.predict import load
 
     with working(), running.make_backend() as backend:
-        metrics = load(run, backend=backend).batch_evaluation(data, **reading.options())
+        metrics = load(run, model, backend=backend).batch_evaluation(data, **reading.options())
     if as_json:
         print_json(metrics)
     else:
@@ -98,6 +112,8 @@ def predict(
         Option(metavar="FILE", help="A .csv, .tsv, .parquet, .feather, .jsonl or .xlsx file, or a folder for parts."),
     ],
     keep: Annotated[list[str] | None, Option(metavar="COL", help="A column to copy along. Repeatable.")] = None,
+    probabilities: Annotated[bool, Option("--probabilities", help="Add each class's probability.")] = False,
+    model: Creator = None,
     as_json: Json = False,
     *,
     running: Running,
@@ -107,7 +123,8 @@ def predict(
     from feedline.predict import load
 
     with working(), running.make_backend() as backend:
-        load(run, backend=backend).batch_predict(data, keep=keep or (), output=out, **reading.options())
+        predictor = load(run, model, backend=backend)
+        predictor.batch_predict(data, keep=keep or (), output=out, probabilities=probabilities, **reading.options())
     if as_json:
         print_json({"output": out})
     else:
@@ -117,6 +134,7 @@ def predict(
 def report(
     run: Run,
     out: Annotated[str | None, Option(metavar="FILE", help="Where to write it, if not RUN/report.html.")] = None,
+    _model: Annotated[str | None, Option("--model", hidden=True)] = None,  # As the other commands; it needs no code.
     as_json: Json = False,
     *,
     running: Running,

@@ -12,7 +12,7 @@ _IGNORED = {"description": "Ludwig's. It is accepted and ignored."}
 
 
 def schema(_as_json: Json = False) -> None:
-    """Print the config's JSON Schema, with the options of every installed feature type and splitter."""
+    """Print the config's JSON Schema, with the options of every installed feature type, splitter and model."""
     print(json.dumps(config_schema(), indent=2))
 
 
@@ -20,6 +20,7 @@ def config_schema() -> Schema:
     from pydantic.json_schema import models_json_schema
 
     from feedline.backends import BACKENDS
+    from feedline.models import MODELS, USER_TYPE, TrainerSettings
     from feedline.preprocessing import (
         FEATURES,
         IGNORED_FEATURE_KEYS,
@@ -36,13 +37,13 @@ def config_schema() -> Schema:
     )
     from feedline.sources import SourceOptions
     from feedline.split import SPLITTERS
-    from feedline.train import TrainerSettings
 
     features = {name: FEATURES[name].Options for name in FEATURES.names()}
     splitters = {name: SPLITTERS[name] for name in SPLITTERS.names()}
     sections = [Config, ColumnsConfig, FeatureConfig, PreprocessingConfig, TypeDefaults, SourceOptions, TrainerSettings]
+    model_types = {name: MODELS[name].Options for name in MODELS.names() if name != USER_TYPE}
     models: dict[Any, None] = dict.fromkeys(
-        [*sections, *features.values(), *(each.Options for each in splitters.values())]
+        [*sections, *features.values(), *model_types.values(), *(each.Options for each in splitters.values())]
     )
     keyed, document = models_json_schema([(model, "validation") for model in models])
     reference = {model: keyed[model, "validation"] for model in models}
@@ -70,6 +71,12 @@ def config_schema() -> Schema:
         "properties": {"type": {"enum": [*splitters, None]}},
         "allOf": [_for_type(name, reference[each.Options], default=name == "random") for name, each in plain.items()],
     }
+
+    for options in model_types.values():
+        keys[options]["type"] = {}
+    by_model = [_for_type(name, reference[options]) for name, options in model_types.items()]
+    named = {"enum": list(model_types)}
+    keys[Config]["model"]["anyOf"] = [named, {"type": "object", "properties": {"type": named}, "allOf": by_model}]
 
     trainer = keys[TrainerSettings]
     for name in ("batch_size", "learning_rate"):

@@ -1,6 +1,7 @@
 """Pandas, with the pipeline's tasks on threads. Arrow and NumPy release the GIL, so threads are enough."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from typing import Any
@@ -22,14 +23,15 @@ class PandasEngine(DataFrameEngine):
     partitioned = False
     in_process = True
     _pool: ThreadPoolExecutor | None = None
+    _pool_pid = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_parallelism": self._parallelism}
 
     def stop(self) -> None:
-        if self._pool is not None:
+        if self._pool is not None and self._pool_pid == os.getpid():
             self._pool.shutdown(cancel_futures=True)
-            self._pool = None
+        self._pool = None
         self.ray_tasks.close()
 
     def set_parallelism(self, parallelism: int | None) -> None:
@@ -37,8 +39,8 @@ class PandasEngine(DataFrameEngine):
         self._pool = None
 
     def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle:
-        if self._pool is None:
-            self._pool = ThreadPoolExecutor(min(self.parallelism, self.cpus), "feedline")
+        if self._pool is None or self._pool_pid != os.getpid():  # A forked child has none of the pool's threads.
+            self._pool, self._pool_pid = ThreadPoolExecutor(min(self.parallelism, self.cpus), "feedline"), os.getpid()
         # Tasks start in the order given, so one that waits for its inputs never waits for its own thread.
         return self._pool.submit(lambda: fn(*(future.result() for future in inputs)))
 

@@ -32,7 +32,7 @@ class Dataset:
         name: Which of those three it is.
         preprocessor: What made its tensors.
         stored: Where its rows lie in the cache.
-        trainer_defaults: The config's `trainer` section.
+        trainer_defaults: The config's `trainer` section, with its `model`.
         lineage: Where the data came from, for a run to record.
     """
 

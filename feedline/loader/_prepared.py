@@ -91,7 +91,10 @@ def open_prepared(
     layout = Layout.of(preprocessor.features)
     train, validation, test = (
         Dataset(
-            name, preprocessor, StoredRows(entry / manifest.attempt, manifest.cache_format, part, layout), given.trainer
+            name,
+            preprocessor,
+            StoredRows(entry / manifest.attempt, manifest.cache_format, part, layout),
+            given.trainer_defaults,
         )
         for name, part in manifest.parts.items()
     )

@@ -43,6 +43,8 @@ class Metric(ABC):
     what prediction gives, so numbers in the target's own units."""
     reads_probabilities = False
     """Short for `reads = "probabilities"`: logits are put through a sigmoid or a softmax first."""
+    higher_is_better: ClassVar[bool | None] = None
+    """Which way it improves. It can be a trainer's `validation_metric` only if this is set."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -102,6 +104,7 @@ class Accuracy(Metric):
         zero_based_label: Whether the first class is numbered 0 (the default), or 1.
     """
 
+    higher_is_better = True
     reads, reads_probabilities = "classes", True
 
     def __init__(self, zero_based_label: bool = True) -> None:
@@ -120,6 +123,7 @@ class BinaryAccuracy(Metric):
         threshold: The probability above which a one is predicted. By default 0.5.
     """
 
+    higher_is_better = True
     reads, reads_probabilities = "probabilities", True
 
     def __init__(self, threshold: float = 0.5) -> None:
@@ -132,6 +136,7 @@ class BinaryAccuracy(Metric):
 class CategoricalAccuracy(Metric):
     """Of the highest-scoring class, against one-hot labels or class numbers."""
 
+    higher_is_better = True
     reads = "scores"
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
@@ -150,6 +155,7 @@ class TopKAccuracy(Metric):
         k: How many classes are taken.
     """
 
+    higher_is_better = True
     reads = "scores"
 
     def __init__(self, k: int) -> None:
@@ -170,6 +176,7 @@ class Top5Accuracy(TopKAccuracy):
 class MAE(Metric):
     """The mean absolute error."""
 
+    higher_is_better = False
     reads = "values"
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
@@ -179,6 +186,7 @@ class MAE(Metric):
 class MSE(Metric):
     """The mean squared error. Of a binary output's probabilities, this is the Brier score."""
 
+    higher_is_better = False
     reads = "values"
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
@@ -195,6 +203,7 @@ class RMSE(MSE):
 class R2(MSE):
     """The share of the target's variance that is explained. It is undefined for a constant target."""
 
+    higher_is_better = True
     reads = "values"
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
@@ -207,6 +216,7 @@ class R2(MSE):
 class BinaryCrossEntropy(Metric):
     """The log loss of probabilities, against zeros and ones."""
 
+    higher_is_better = False
     reads, reads_probabilities = "probabilities", True
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
@@ -217,6 +227,7 @@ class BinaryCrossEntropy(Metric):
 class CategoricalCrossEntropy(Metric):
     """The log loss of probabilities, against one-hot labels or class numbers."""
 
+    higher_is_better = False
     reads = "probabilities"
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
@@ -226,6 +237,7 @@ class CategoricalCrossEntropy(Metric):
 class SparseCategoricalCrossEntropy(Metric):
     """The log loss of probabilities, against class numbers."""
 
+    higher_is_better = False
     reads = "probabilities"
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
@@ -235,6 +247,7 @@ class SparseCategoricalCrossEntropy(Metric):
 class KLDivergence(Metric):
     """How far the predicted distribution is from the true one, in nats."""
 
+    higher_is_better = False
     reads = "probabilities"
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
@@ -245,6 +258,7 @@ class KLDivergence(Metric):
 class Poisson(Metric):
     """The Poisson loss of predicted counts, without the term that depends on the target alone."""
 
+    higher_is_better = False
     reads = "values"
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
@@ -260,6 +274,7 @@ class AUC(Metric):
         threshold_num: Has no effect, since every distinct score is a threshold.
     """
 
+    higher_is_better = True
     reads = "scores"
 
     def __init__(self, threshold_num: int | None = None) -> None:
@@ -281,6 +296,7 @@ class AUROC(AUC):
 class OneVsRestAUC(Metric):
     """What `AUC` means where there are several classes."""
 
+    higher_is_better = True
     reads = "scores"
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
@@ -291,6 +307,7 @@ class OneVsRestAUC(Metric):
 
 
 class _OfClassCounts(Metric):
+    higher_is_better = True
     reads, reads_probabilities = "classes", True
     _recall_weight: float
 

@@ -56,6 +56,7 @@ class SequenceTask(SoftmaxTask):
 
 
 class _Jaccard(Metric):
+    higher_is_better = True
     reads = "classes"
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
@@ -64,6 +65,7 @@ class _Jaccard(Metric):
 
 
 class _SequenceAccuracy(Metric):
+    higher_is_better = True
     reads = "classes"
 
     def __init__(self, padding: int) -> None:

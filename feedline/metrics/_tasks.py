@@ -45,6 +45,14 @@ class Task(Reader, ABC):
     def naive_output(self) -> np.ndarray:
         """The best output for a row of which nothing is known."""
 
+    def classes(self) -> list[str]:
+        """The labels of which a row has exactly one. Most kinds of output have none."""
+        return []
+
+    def class_probabilities(self, output: np.ndarray) -> np.ndarray:
+        """A column for each of `classes`. Each row adds up to one."""
+        return np.empty((len(output), 0))
+
 
 class LogitsTask(Task):
     """Each value of the output is the logit of something that is true or false."""
@@ -76,12 +84,17 @@ class BinaryTask(LogitsTask):
     def naive_output(self) -> np.ndarray:
         return self.logits_of(self.feature.metadata["true_share"])
 
+    def classes(self) -> list[str]:
+        return [str(label) for label in self.feature.decode(np.array([False, True])).to_pylist()]
+
+    def class_probabilities(self, output: np.ndarray) -> np.ndarray:
+        return np.stack([sigmoid(-output), sigmoid(output)], axis=1)
+
     def built_in(self) -> dict[str, Any]:
         return {"accuracy": Accuracy(), "roc_auc": AUC()}
 
     def figures(self) -> dict[str, Any]:
-        labels = self.feature.decode(np.array([False, True])).to_pylist()
-        return {"confusion": Confusion([str(label) for label in labels], first=0)}
+        return {"confusion": Confusion(self.classes(), first=0)}
 
     def details(self, accumulators: Mapping[str, Any]) -> dict[str, Any]:
         return {"confusion": accumulators["confusion"].result(), "roc": accumulators["roc_auc"].curve()}
@@ -133,6 +146,12 @@ class CategoryTask(SoftmaxTask):
         np.exp(powers, out=powers)
         probability = powers[np.arange(len(chosen)), chosen] / powers.sum(axis=1)
         return {"predictions": self.feature.decode(chosen), "probability": pa.array(probability.astype(np.float64))}
+
+    def classes(self) -> list[str]:
+        return self.feature.metadata["idx2str"][self.first_answer :]
+
+    def class_probabilities(self, output: np.ndarray) -> np.ndarray:
+        return softmax(output[:, self.first_answer :].astype(np.float64))
 
     def naive_output(self) -> np.ndarray:
         counts = np.array(self.feature.metadata["counts"], np.float64)

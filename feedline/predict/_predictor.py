@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import itertools
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from feedline import models
 from feedline._execution import Handle, Shared
 from feedline._storage import Location
-from feedline._support.extras import require
 from feedline._support.messages import listed
-from feedline._table import cut, to_pandas
-from feedline.cache import Cache, Layout
+from feedline._table import cut
+from feedline.cache import Cache, Layout, temporary_folder
 from feedline.engine import DataFrameEngine, Frame, PandasEngine
 from feedline.errors import ConfigError, DataError
 from feedline.loader import Dataset, share_sizes
+from feedline.metrics import Scores
+from feedline.models import Model, as_model
 from feedline.predict import _scoring
 from feedline.predict._output import Output
+from feedline.predict._records import encode_records
 from feedline.predict._shift import warn_of_shifts
 from feedline.preprocessing import Feature, Parser, Preprocessor, RawColumns, Staged, stage, submit_encoders
+from feedline.runs import StoredRun, open_model
 from feedline.sources import FileSource
-from feedline.train._run import implied_losses, read_run
 
 _BATCH_BYTES = 8 << 20
 _LARGEST_BATCH = 2048
@@ -44,9 +43,14 @@ class _Work:
 
 
 class Predictor:
-    """Comes from `backend.create_predictor`, or from `feedline.load`.
+    """Predictions and metrics of one model. It comes from `backend.create_predictor` or `feedline.load`.
 
-    `loss` and `metrics` are as for the trainer. Batches start at fixed rows, so every engine gives the same numbers.
+    Threads may share it, and so may forked processes. Batches start at fixed rows, so every engine gives the same
+    numbers. `help(Backend.create_predictor)` explains the arguments; a backend supplies the last three.
+
+    Attributes:
+        model: What `trainer.get_model()` gave: a torch module, or a `feedline.Model`.
+        preprocessor: What turns rows into the model's tensors.
     """
 
     def __init__(
@@ -61,23 +65,16 @@ class Predictor:
         cache: Cache | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        if not isinstance(model, require("torch", "torch").nn.Module):
-            raise ConfigError(f"`model` must be a torch module, such as `trainer.get_model()`, not {model!r}.")
         if not isinstance(preprocessor, Preprocessor):
             raise ConfigError(f"Give a preprocessor, such as `data.preprocessor`, not a {type(preprocessor).__name__}.")
         if batch_size is not None and batch_size < 1:
             raise ConfigError(f"`batch_size` must be at least 1, not {batch_size}.")
-        self.model = model
+        scored = as_model(model, preprocessor, loss)
+        self.model = model.unwrap() if isinstance(model, Model) else model
         self.preprocessor = preprocessor
         self._row_bytes = sum(spec.nbytes for spec in Layout.of(preprocessor.features).delivered.values())
         batch_size = batch_size or max(1, min(_LARGEST_BATCH, _BATCH_BYTES // self._row_bytes))
-        self._scorer = _scoring.Scorer(
-            model,
-            preprocessor,
-            models.Objective(preprocessor.outputs, implied_losses(model) if loss is None else loss),
-            metrics,
-            batch_size,
-        )
+        self._scorer = _scoring.Scorer(scored, scored.decoder(), metrics, batch_size)
         self._own_engine = engine is None
         self._engine = engine or PandasEngine()
         self._cache = cache
@@ -90,36 +87,62 @@ class Predictor:
         self.shutdown()
 
     def shutdown(self) -> None:
+        """End this predictor's own threads. A backend's workers are left running."""
         if self._own_engine:
             self._engine.stop()
 
-    def predict_record(self, record: Mapping[Any, Any]) -> dict[str, Any]:
-        """One row's predictions, as plain values. It runs in this process, and needs no engine."""
-        encoded = self.preprocessor.encode_record(record, self.preprocessor.inputs)
-        with _evaluating(self.model):
-            outputs = self._scorer.forward({name: np.array(value)[None] for name, value in encoded.items()})
-        return {name: column[0].as_py() for name, column in self._scorer.predictions(outputs).items()}
+    def predict_record(self, record: Mapping[Any, Any], *, probabilities: bool = False) -> dict[str, Any]:
+        """One row's predictions, as plain values. It runs in this process, and needs no engine.
+
+        Args:
+            record: A value for each input column. None is a missing value, and other keys are ignored.
+            probabilities: Whether to add `<output>_probabilities_<label>` for each class.
+        """
+        return self.predict_records([record], probabilities=probabilities)[0]
+
+    def predict_records(
+        self, records: Iterable[Mapping[Any, Any]], *, probabilities: bool = False
+    ) -> list[dict[str, Any]]:
+        """`predict_record` for each of `records`, in order, but scored in batches. It touches no file.
+
+        Args:
+            records: A dict for each row. The error for one that cannot be read gives its position.
+            probabilities: Whether to add `<output>_probabilities_<label>` for each class.
+        """
+        scorer = self._scorer.asking(probabilities=probabilities)
+        predicted: list[dict[str, Any]] = []
+        for batch in encode_records(self.preprocessor, records, scorer.batch_size):
+            columns = {name: column.to_pylist() for name, column in scorer.predictions(batch).items()}
+            predicted += (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        return predicted
 
     def batch_predict(
         self,
         source: Any,
         keep: Sequence[str] | str = (),
         output: str | os.PathLike[str] | None = None,
+        *,
+        probabilities: bool = False,
         **source_options: Any,
     ) -> Frame | None:
-        """A prediction for each row, in input order, after the source's `keep` columns.
+        """A prediction for each row, in input order: the engine's frame, or None if it is written to `output`.
 
-        Returns the engine's frame, or with `output` writes that file or folder instead and returns None.
+        Args:
+            source: Anything that `preprocess` takes, or a part of prepared data.
+            keep: The source's columns to copy along, before the predictions.
+            output: A file in the format that its name gives, or a folder for Parquet parts.
+            probabilities: Whether to add `<output>_probabilities_<label>` for each class.
+            **source_options: Those of a config's `source` section, where this source differs from the training data.
         """
         keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(map(str, keep or ())))
-        taken = [f"{each.name}_{end}" for each in self.preprocessor.outputs for end in ("predictions", "probability")]
-        if clashes := [name for name in keep if name in taken]:
+        asked = self._scorer.asking(probabilities=probabilities)
+        if clashes := [name for name in keep if name in asked.reserved_names]:
             raise ConfigError(f"Cannot keep {listed(clashes)}: the predictions have a column of that name.")
         target = None if output is None else Output.at(output, self._storage_options)
         engine = self._engine
         if target is not None:
             target.check_reachable(engine)
-        with self._shared_scorer() as scorer, self._scratch() as scratch:
+        with self._shared(asked) as scorer, self._scratch() as scratch:
             if isinstance(source, Dataset):
                 if keep:
                     raise ConfigError("Prepared data has no raw columns to keep. Join its `__row__` to the source.")
@@ -138,15 +161,22 @@ class Predictor:
             engine.run([engine.submit(len, table) for table in tables], stage="Predicting", rows=work.rows)
             starts = itertools.accumulate(work.rows, initial=0)
             frames = [
-                engine.submit(partial(to_pandas, first_row=start, nullable=work.nullable), table)
+                engine.submit(
+                    partial(_scoring.as_frame, self.preprocessor.label_categories, start, work.nullable), table
+                )
                 for table, start in zip(tables, starts, strict=False)
             ]
             return engine.from_partitions(frames)
 
     def batch_evaluation(self, data: Any, **source_options: Any) -> dict[str, dict[str, float | None]]:
-        """`{output: {metric: value}}` over prepared data, or over the rows of a source that have their labels."""
+        """`{output: {metric: value}}`.
+
+        Args:
+            data: A part of prepared data, or a source, of which the rows that have their labels count.
+            **source_options: As for `batch_predict`.
+        """
         engine, features = self._engine, self.preprocessor.features
-        with self._shared_scorer() as scorer, self._scratch() as scratch:
+        with self._shared(self._scorer) as scorer, self._scratch() as scratch:
             if isinstance(data, Dataset):
                 work = self._shares(data, partial(_scoring.evaluate_share, scorer))
             else:
@@ -155,28 +185,15 @@ class Predictor:
                 if not sum(staged.blocks.sizes):
                     raise DataError(f"No row of {staged.names[0]} has {listed(sorted(labels))}, so none can be scored.")
                 work = self._ranges(staged, features, partial(_scoring.evaluate_rows, scorer))
-            return models.Scores.merge(engine.run(work.tasks, stage="Evaluating", rows=work.rows)).result()
+            return Scores.merge(engine.run(work.tasks, stage="Evaluating", rows=work.rows)).result()
 
     @contextlib.contextmanager
-    def _shared_scorer(self) -> Iterator[Shared[_scoring.Scorer]]:
-        torch = require("torch", "torch")
-        threads, scorer = torch.get_num_threads(), self._scorer
-        with _evaluating(self.model):
-            if not self._engine.in_process and any(weight.is_cuda for weight in self.model.parameters()):
-                scorer = replace(scorer, model=copy.deepcopy(self.model).cpu())
-            try:
-                yield self._engine.share(scorer)
-            finally:
-                torch.set_num_threads(threads)  # threads that set and restored it may have overlapped
+    def _shared(self, scorer: _scoring.Scorer) -> Iterator[Shared[_scoring.Scorer]]:
+        with _scoring.restoring_threads():  # Tasks that set and restored them may have overlapped.
+            yield self._engine.share(scorer)
 
-    @contextlib.contextmanager
-    def _scratch(self) -> Iterator[Location]:
-        if self._cache is not None:
-            with self._cache.scratch() as folder:
-                yield folder
-        else:
-            with tempfile.TemporaryDirectory(prefix="feedline-") as path:
-                yield Location.of(path)
+    def _scratch(self) -> contextlib.AbstractContextManager[Location]:
+        return self._cache.scratch(or_temporary=self._engine.in_process) if self._cache else temporary_folder()
 
     def _stage(
         self,
@@ -224,33 +241,37 @@ class Predictor:
         )
 
 
-@contextlib.contextmanager
-def _evaluating(model: Any) -> Iterator[None]:
-    """The model in evaluation mode, and afterwards each of its parts as it was."""
-    training = [module for module in model.modules() if module.training]
-    if training:
-        model.eval()
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True
-
-
 def load(
     run: str | os.PathLike[str],
-    model_creator: Callable[..., Any] | None = None,
+    model_creator: Callable[..., Any] | str | None = None,
     *,
     config: Mapping[Any, Any] | None = None,
     backend: Any = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Predictor:
-    """The predictor of a saved run, in this process or on `backend`. A run stores no code, so a network of the
-    user's own needs its `model_creator`, and in `config` whatever that takes which is not plain data."""
+    """The predictor of a saved run. Opening a run executes none of its content.
+
+    Args:
+        run: The folder or URL that training wrote.
+        model_creator: For a torch model of your own, since a run stores no code: the function that made it, or its
+            name as `package.module:create`. It gets the plain values of the `config` that it was trained with.
+        config: More for `model_creator`: whatever the run left out for being a secret, or for not being plain data.
+        backend: Spreads prediction over its workers. By default it runs on this process's threads.
+        storage_options: For fsspec, to reach the run and later sources. By default, the backend's.
+
+    Example:
+        >>> import feedline, pandas as pd
+        >>> frame = pd.DataFrame({"x": [row / 100 for row in range(300)]}).eval("big = x > 1.5")
+        >>> backend = feedline.LocalBackend(cache_dir="cache")
+        >>> data = backend.preprocess(frame, {"output_features": [{"name": "big"}]})
+        >>> history = backend.create_trainer(epochs=5).train(data.train, save_path="runs/big")
+        >>> feedline.load("runs/big").predict_record({"x": 2.9})["big_predictions"]
+        True
+    """
     if backend is not None and not hasattr(backend, "create_predictor"):
         raise ConfigError(f"`backend` must be a backend, such as feedline.create_backend('dask'), not {backend!r}.")
-    folder = Location.of(run, storage_options or getattr(backend, "_storage_options", None))
-    saved = read_run(folder, model_creator, config)
+    saved = StoredRun.read(Location.of(run, storage_options or getattr(backend, "storage_options", None)))
+    model = open_model(saved, model_creator, config)
     if backend is not None:
-        return backend.create_predictor(saved.model, saved.preprocessor)
-    return Predictor(saved.model, saved.preprocessor, storage_options=storage_options)
+        return backend.create_predictor(model, saved.preprocessor)
+    return Predictor(model, saved.preprocessor, storage_options=storage_options)

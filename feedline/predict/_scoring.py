@@ -2,52 +2,65 @@
 
 import contextlib
 import itertools
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from feedline import models
 from feedline._execution import Shared
-from feedline._support.extras import require
-from feedline._table import cut
+from feedline._table import cut, to_pandas
 from feedline.cache import Tensors
+from feedline.errors import ConfigError
 from feedline.loader import Dataset
-from feedline.preprocessing import ROW, Encoder, Feature, Preprocessor, RawColumns
+from feedline.metrics import Decoder, Scores
+from feedline.models import Model
+from feedline.preprocessing import ROW, Encoder, Feature, RawColumns
 
 _LOOSE_TABLES = 8
 
 
 @dataclass(frozen=True)
 class Scorer:
-    model: Any
-    preprocessor: Preprocessor
-    objective: "models.Objective"
+    model: Model
+    decoder: Decoder
     metrics: Any
     batch_size: int
+    probabilities: bool = False
 
-    def forward(self, batch: Mapping[str, np.ndarray]) -> Any:
-        torch = require("torch", "torch")
-        inputs = {feature.name: torch.from_numpy(batch[feature.name]) for feature in self.preprocessor.inputs}
-        weight = next(self.model.parameters(), None)
-        if weight is not None and weight.device.type != "cpu":
-            inputs = {name: tensor.to(weight.device) for name, tensor in inputs.items()}
-        with torch.inference_mode():
-            return self.model(inputs)
+    def asking(self, *, probabilities: bool) -> "Scorer":
+        """The scorer that adds these columns."""
+        if probabilities and not any(task.classes() for task in self.decoder.tasks.values()):
+            raise ConfigError("Probabilities are for binary and category outputs, and this model has none.")
+        return replace(self, probabilities=True) if probabilities else self
 
-    def predictions(self, outputs: Any) -> dict[str, pa.Array]:
-        """The prediction columns for what the model returned."""
-        columns = self.objective.predictions(outputs)
-        for feature in self.preprocessor.outputs:
-            name = f"{feature.name}_predictions"
-            columns[name] = self.preprocessor.as_labels(feature.name, columns[name])
+    @property
+    def reserved_names(self) -> set[str]:
+        """The columns that the predictions may have."""
+        names = {f"{name}_{end}" for name in self.decoder.tasks for end in ("predictions", "probability")}
+        return names.union(*map(self._class_columns, self.decoder.tasks if self.probabilities else ()))
+
+    def predictions(self, batch: Mapping[str, np.ndarray]) -> dict[str, pa.Array]:
+        """The prediction columns for a batch of tensors."""
+        outputs = self.model.score(self.model.inputs_of(batch))
+        columns = self.decoder.predictions(outputs)
+        for name in self.decoder.tasks:
+            columns[f"{name}_predictions"] = self.model.preprocessor.as_labels(name, columns[f"{name}_predictions"])
+        for name, output in self.decoder.outputs(outputs).items() if self.probabilities else ():
+            if names := self._class_columns(name):
+                shares = self.decoder.tasks[name].class_probabilities(self.decoder.raw(name, output))
+                columns |= {column: pa.array(share) for column, share in zip(names, shares.T, strict=True)}
         return columns
+
+    def _class_columns(self, name: str) -> list[str]:
+        return [f"{name}_probabilities_{label}" for label in self.decoder.tasks[name].classes()]
 
     def predict(self, batches: Iterable[Tensors]) -> pa.Table:
         """The predictions for these batches, and each row's `__row__`."""
-        tables = (pa.table({ROW: batch[ROW], **self.predictions(self.forward(batch))}) for batch in batches)
+        tables = (pa.table({ROW: batch[ROW], **self.predictions(batch)}) for batch in batches)
         joined = []
         with _one_thread():
             # Joined as they come, because each small table that is kept pins megabytes of torch's heap.
@@ -56,12 +69,9 @@ class Scorer:
                 del some
         return pa.concat_tables(joined).combine_chunks()
 
-    def evaluate(self, batches: Iterable[Tensors]) -> "models.Scores":
-        scores = models.Scores(self.objective, self.metrics)
+    def evaluate(self, batches: Iterable[Tensors]) -> Scores:
         with _one_thread():
-            for batch in batches:
-                scores.add(self.forward(batch), batch)
-        return scores
+            return self.model.evaluate(batches, self.metrics)
 
     def batches(self, encoder: Encoder, features: Sequence[Feature]) -> Iterator[Tensors]:
         stored = {feature.name: encoder.encode(feature) for feature in features}
@@ -73,26 +83,40 @@ class Scorer:
 @contextlib.contextmanager
 def _one_thread() -> Iterator[None]:
     """The engine supplies the parallelism; and a sum split between threads could round differently on each engine."""
-    torch = require("torch", "torch")
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+    with restoring_threads():
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)
         yield
-    finally:
-        torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def restoring_threads() -> Iterator[None]:
+    """Put torch's number of threads back afterwards, if the model has brought torch in."""
+    with contextlib.ExitStack() as afterwards:
+        if torch := sys.modules.get("torch"):
+            afterwards.callback(torch.set_num_threads, torch.get_num_threads())
+        yield
+
+
+def as_frame(categories: Mapping[str, Any], first_row: int, nullable: frozenset[str], table: pa.Table) -> pd.DataFrame:
+    """Labels that came as a pandas `Categorical` go back as the same one."""
+    frame = to_pandas(table, first_row, nullable=nullable)
+    for name, dtype in categories.items():
+        frame[f"{name}_predictions"] = frame[f"{name}_predictions"].astype(pd.CategoricalDtype(**dtype))
+    return frame
 
 
 def predict_rows(shared: Shared[Scorer], kept: RawColumns, encoder: Encoder) -> pa.Table:
     scorer = shared.get()
-    predicted = scorer.predict(scorer.batches(encoder, scorer.preprocessor.inputs)).drop_columns(ROW)
+    predicted = scorer.predict(scorer.batches(encoder, scorer.model.preprocessor.inputs)).drop_columns(ROW)
     # A copy, because the staged rows are mapped from files that will be gone.
     own = {name: pa.concat_arrays(column.chunks) for name, column in kept.read(encoder.rows).items()}
     return pa.table(own | dict(zip(predicted.column_names, predicted.columns, strict=True)))
 
 
-def evaluate_rows(shared: Shared[Scorer], encoder: Encoder) -> "models.Scores":
+def evaluate_rows(shared: Shared[Scorer], encoder: Encoder) -> Scores:
     scorer = shared.get()
-    return scorer.evaluate(scorer.batches(encoder, scorer.preprocessor.features))
+    return scorer.evaluate(scorer.batches(encoder, scorer.model.preprocessor.features))
 
 
 def predict_share(shared: Shared[Scorer], dataset: Shared[Dataset], rank: int, shares: int) -> pa.Table:
@@ -100,6 +124,6 @@ def predict_share(shared: Shared[Scorer], dataset: Shared[Dataset], rank: int, s
     return scorer.predict(dataset.get().scan(scorer.batch_size, rank, shares))
 
 
-def evaluate_share(shared: Shared[Scorer], dataset: Shared[Dataset], rank: int, shares: int) -> "models.Scores":
+def evaluate_share(shared: Shared[Scorer], dataset: Shared[Dataset], rank: int, shares: int) -> Scores:
     scorer = shared.get()
     return scorer.evaluate(dataset.get().scan(scorer.batch_size, rank, shares))

@@ -92,6 +92,7 @@ class Config(Options):
     preprocessing: PreprocessingConfig = PreprocessingConfig()
     defaults: dict[str, TypeDefaults] = pydantic.Field(default={}, description="Options for every feature of a type.")
     source: SourceOptions = SourceOptions()
+    model: dict[str, Any] | str | None = pydantic.Field(default=None, description="A model's `type`, and its options.")
     trainer: dict[str, Any] = pydantic.Field(
         default={}, description="Any `create_trainer` argument that is plain data."
     )
@@ -107,6 +108,11 @@ class Config(Options):
         loaded = config if isinstance(config, Config) else cls.parse(without_model_keys(config), "config")
         loaded._check()
         return loaded
+
+    @property
+    def trainer_defaults(self) -> dict[str, Any]:
+        """The `create_trainer` arguments that this config sets."""
+        return self.trainer | ({"model": self.model} if self.model else {})
 
     def to_dict(self) -> dict[str, Any]:
         """The settings that were given, as plain data that `load` takes back."""

@@ -24,7 +24,7 @@ IGNORED_PREPROCESSING_KEYS = {"global_max_sequence_length"}
 IGNORED_TRAINER_KEYS = {
     *("optimizer", "learning_rate_scheduler", "learning_rate_scaling", "gradient_clipping"),
     *("gradient_accumulation_steps", "regularization_type", "regularization_lambda", "should_shuffle"),
-    *("eval_batch_size", "eval_steps", "evaluate_training_set", "validation_field", "validation_metric"),
+    *("eval_batch_size", "eval_steps", "evaluate_training_set", "validation_field"),
     *("effective_batch_size", "max_batch_size", "bucketing_field", "checkpoints_per_epoch", "skip_all_evaluation"),
     *(
         "increase_batch_size_on_plateau",
@@ -37,6 +37,12 @@ IGNORED_TRAINER_KEYS = {
     *("reduce_learning_rate_on_plateau", "reduce_learning_rate_on_plateau_patience"),
 }
 RENAMED_TRAINER_KEYS = {"train_steps": "max_steps", "steps_per_checkpoint": "checkpoint_every"}
+_RENAMED_METRICS = {"root_mean_squared_error": "rmse", "mean_squared_error": "rmse", "mean_absolute_error": "mae"}
+_IGNORED_METRICS = (
+    *("hits_at_k", "accuracy_micro", "specificity", "last_accuracy", "edit_distance", "perplexity", "error"),
+    *("mean_absolute_percentage_error", "root_mean_squared_percentage_error", "char_error_rate", "word_error_rate"),
+    *("next_token_perplexity", "bleu", "rouge"),
+)
 
 
 def without_model_keys(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,7 +73,11 @@ def without_model_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     if "backend" in result:
         result["backend"] = strip(result["backend"], {"loader"}, "backend.")
     if isinstance(result.get("trainer"), Mapping):
-        trainer = strip(result["trainer"], IGNORED_TRAINER_KEYS, "trainer.")
+        metric = str(result["trainer"].get("validation_metric"))
+        foreign = {"validation_metric"} if metric in _IGNORED_METRICS else set()
+        trainer = strip(result["trainer"], IGNORED_TRAINER_KEYS | foreign, "trainer.")
+        if metric in _RENAMED_METRICS:
+            trainer["validation_metric"] = _RENAMED_METRICS[metric]
         # In Ludwig, 0 and null turn these off.
         given = {key: value for key, value in trainer.items() if value or key not in RENAMED_TRAINER_KEYS}
         result["trainer"] = {RENAMED_TRAINER_KEYS.get(key, key): value for key, value in given.items()}

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._storage import Location
-from feedline._table import Block, is_text
+from feedline._table import Block, as_text, is_text
 from feedline.engine import DataFrameEngine
 from feedline.errors import DataError
 from feedline.preprocessing._config import Config, PreprocessingConfig, build_features
@@ -93,7 +93,8 @@ def fit_preprocessor(
     if source.options.header is False and not options.names:
         # A later file may lack the target, and its columns must not then be numbered afresh.
         options = options.model_copy(update={"names": source.columns})
-    return Preprocessor(inputs, outputs, options, spellings, label_types, storage_options)
+    categories = {each.name: found for each in outputs if (found := _label_categories(each, source))}
+    return Preprocessor(inputs, outputs, options, spellings, label_types, storage_options, label_categories=categories)
 
 
 def balance_rows(staged: Staged, preprocessor: Preprocessor, settings: PreprocessingConfig, random_seed: int) -> Staged:
@@ -128,8 +129,24 @@ def _classes(feature: Feature, block: Block) -> np.ndarray:
     return np.concatenate([feature.encode(values) for values in block.rows.slices(feature.name, block.row_ids)])
 
 
+def _labels(feature: Feature) -> list[str]:
+    return feature.metadata.get("bool2str") or feature.metadata.get("idx2str", [])[1:]
+
+
+def _label_categories(feature: Feature, source: Source) -> dict[str, Any] | None:
+    """The arguments of the `CategoricalDtype` that the labels came in, if that has every one of them."""
+    if source.untyped or not _labels(feature):
+        return None
+    column = source.head(1)[source.match(feature.column)].combine_chunks()
+    if not pa.types.is_dictionary(column.type) or not set(_labels(feature)) <= {*as_text(column.dictionary).tolist()}:
+        return None
+    categories = column.dictionary.to_pylist()
+    plain = all(isinstance(each, str | int | float) for each in categories)
+    return {"categories": categories, "ordered": column.type.ordered} if plain else None
+
+
 def _label_type(feature: Feature, source: Source) -> str:
-    labels = feature.metadata.get("bool2str") or feature.metadata.get("idx2str", [])[1:]
+    labels = _labels(feature)
     possible = lossless_types(pa.array(labels, pa.string()))
     if possible and not source.untyped:
         kind = source.head(100).schema.field(source.match(feature.column)).type

@@ -46,6 +46,8 @@ class Preprocessor:
     """By part: what the report shows, and what prediction compares its rows with."""
     preprocessing: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """The config's section of that name, by which rows that are prepared later are split as these were."""
+    label_categories: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """The `categories` and `ordered` of each output whose labels came as a pandas `Categorical`."""
 
     @property
     def features(self) -> tuple[Feature, ...]:
@@ -108,6 +110,7 @@ class Preprocessor:
                 "label_types": dict(self._label_types),
                 "census": {part: asdict(census) for part, census in self.census.items()},
                 **({"preprocessing": dict(self.preprocessing)} if self.preprocessing else {}),
+                **({"label_categories": dict(self.label_categories)} if self.label_categories else {}),
             }
         )
 
@@ -121,7 +124,8 @@ class Preprocessor:
         options = SourceOptions.parse(stored["source"], "source")
         census = {part: Census(**counts) for part, counts in stored.get("census", {}).items()}
         settings = stored.get("preprocessing", {})
-        return cls(inputs, outputs, options, spellings, stored["label_types"], storage_options, census, settings)
+        labels, categories = stored["label_types"], stored.get("label_categories", {})
+        return cls(inputs, outputs, options, spellings, labels, storage_options, census, settings, categories)
 
     @cached_property
     def digest(self) -> str:

@@ -10,6 +10,12 @@ from feedline.runs._folder import (
     read_record as read_record,
 )
 from feedline.runs._loading import load_state as load_state
+from feedline.runs._model import (
+    model_entry as model_entry,
+    model_keys as model_keys,
+    open_model as open_model,
+    restore as restore,
+)
 from feedline.runs._state import decode_state as decode_state, encode_state as encode_state
 from feedline.runs._store import CheckpointStore as CheckpointStore
 from feedline.runs._writer import RunWriter as RunWriter

@@ -20,19 +20,22 @@ _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": collections.OrderedDic
 
 def encode_state(state: Any, *, allow_pickle: bool = False) -> bytes:
     """Each tensor is stored under its path, so a flat `state_dict` gives an ordinary safetensors file."""
+    import safetensors.numpy
+
     encoder = _Encoder(allow_pickle)
     header = json.dumps({"version": VERSION, "state": encoder.encode(state, "")})
-    return require("safetensors.numpy", "torch").save(encoder.arrays, metadata={"feedline": header})
+    return safetensors.numpy.save(encoder.arrays, metadata={"feedline": header})
 
 
 def decode_state(data: bytes, where: object, *, allow_pickle: bool = False) -> Any:
     """The inverse of `encode_state`, with tensors on the CPU. Runs no code unless `allow_pickle`."""
-    safetensors = require("safetensors", "torch")
+    import safetensors.numpy
+
     try:
         header = json.loads(json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]["feedline"])
         if header["version"] > VERSION:
             raise CacheError(f"{where} was written by a newer Feedline. Upgrade Feedline to open it.")
-        arrays = require("safetensors.numpy", "torch").load(data)
+        arrays = safetensors.numpy.load(data)
         return _Decoder(arrays, where, allow_pickle).decode(header["state"])
     except (CacheError, ConfigError):
         raise

@@ -62,6 +62,10 @@ class RunWriter:
         """The checkpoint to go on from, if this is a resume. Its `info` must agree with `identity`."""
         self.checkpoints.keep = keep_checkpoints
         checkpoint = self.checkpoints.latest() if self.continues else None
+        self.assert_resumable(checkpoint, identity)
+        return checkpoint
+
+    def assert_resumable(self, checkpoint: Checkpoint | None, identity: Mapping[str, Any]) -> None:
         for name, value in identity.items():
             if checkpoint and checkpoint.info.get(name) != value:
                 raise ConfigError(
@@ -69,7 +73,6 @@ class RunWriter:
                     f"{checkpoint.info.get(name)}, and this run has {value}. Use what it was trained with, or start "
                     "afresh without resume."
                 )
-        return checkpoint
 
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:
         self._claim.assert_held()

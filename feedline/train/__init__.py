@@ -26,7 +26,6 @@ from feedline.train._functions._worker import (
     world_rank,
     world_size,
 )
-from feedline.train._settings import TrainerSettings as TrainerSettings
 from feedline.train._streams._dataset import Dataset
 from feedline.train._streams._trainer import TorchTrainer
 from feedline.train._trainer import ModelTrainer

@@ -3,38 +3,44 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import os
 import signal
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, Self
 
-from feedline import models
 from feedline._storage import Location
-from feedline._support.extras import installed, missing_extra
 from feedline._support.messages import listed, unknown
 from feedline._support.progress import stage
-from feedline._workers import Executor, Scaling, TrainingInterrupted, WorkersLostError
+from feedline._workers import Executor, RelayConfig, Scaling, TrainingInterrupted, WorkersLostError
 from feedline.errors import ConfigError, DataError, FeedlineWarning, TrainingError
 from feedline.loader import Dataset
-from feedline.runs import WEIGHTS, Checkpoint, RunWriter
+from feedline.models import Model, TorchModel, TrainerSettings
+from feedline.runs import WEIGHTS, Checkpoint, RunWriter, StoredRun, model_keys, restore
 from feedline.train._callbacks import Callback, Callbacks, TrainingCallback
+from feedline.train._choice import ModelChoice
 from feedline.train._job import Job, Outcome
 from feedline.train._monitor import Monitor
 from feedline.train._recipe import Recipe
-from feedline.train._run import giving_probabilities, rebuild_model
-from feedline.train._settings import TrainerSettings, left_out_of, storable_config
+from feedline.train._settings import left_out_of, storable_config
 
 _CREATORS = [field.name for field in dataclasses.fields(Recipe)]
+_Sets = tuple[Dataset, Dataset | None, Dataset | None]
 
 
 class ModelTrainer:
-    """Trains a torch model on prepared data: in the calling process, or with `scaling` on Ray workers.
+    """Trains a model on prepared data. It comes from `backend.create_trainer`, whose help lists the `arguments`.
 
-    An argument that is left out or None takes its value from the config's `trainer` section, or else its default.
+    Args:
+        scaling: How many Ray workers train, and on what. With None, the calling process trains.
+        storage_options: For fsspec, to reach the run.
+        worker_setup: Is called on each worker as it starts.
+        callbacks: Are told of each epoch.
+        start_from: A run's folder or URL, whose model this one begins as.
+        **arguments: One that is left out or None takes its value from the config, or else its default.
     """
 
     def __init__(
@@ -44,22 +50,22 @@ class ModelTrainer:
         storage_options: Mapping[str, Any] | None = None,
         worker_setup: Callable[[], None] | None = None,
         callbacks: Sequence[TrainingCallback | Callback] | None = None,
+        start_from: str | os.PathLike[str] | Location | None = None,
         **arguments: Any,
     ) -> None:
-        known = [*_CREATORS, "callbacks", *TrainerSettings.model_fields]
+        known = [*_CREATORS, "model_creator", "callbacks", "start_from", *TrainerSettings.model_fields]
         if strangers := [name for name in arguments if name not in known]:
             raise ConfigError(unknown("trainer argument", strangers[0], known))
-        for module in ("torch", "safetensors"):
-            if not installed(module):
-                raise missing_extra(module, "torch")
+        self._choice = ModelChoice.of(arguments.pop("model", None), arguments.pop("model_creator", None))
         self._recipe = Recipe(**{name: arguments.pop(name, None) for name in _CREATORS})
         self._arguments = {name: value for name, value in arguments.items() if value is not None}
         TrainerSettings.parse(self._arguments, "trainer")
+        self._start_from = None if start_from is None else StoredRun.read(Location.of(start_from, storage_options))
         self._callbacks = Callbacks(callbacks, storage_options)
         self._scaling, self._storage_options, self._worker_setup = scaling, storage_options, worker_setup
         self._executor: Executor | None = None
         self._finished: tuple[Job, Outcome] | None = None
-        self._model: Any = None
+        self._model: Model | None = None
         self.resumed_from_step = 0
         """The step of the checkpoint from which the last `train` began."""
         self.test_metrics: dict[str, Any] | None = None
@@ -73,53 +79,61 @@ class ModelTrainer:
         save_path: str | os.PathLike[str] | Location | RunWriter | None = None,
         resume: bool = False,
     ) -> list[dict[str, Any]]:
-        """Train a new model, or with `resume` the one that was last checkpointed in `save_path`.
+        """Train a model, and return a dict for each epoch, those before a resume included.
 
-        Returns a dict for each epoch, those before a resume included.
+        Args:
+            training_set: The rows to learn from, such as `data.train`.
+            validation_set: The rows that stop training early, and choose the epoch that is kept.
+            test_set: The rows on which the kept model is scored, for `test_metrics`.
+            save_path: The folder or URL for the run and its checkpoints. By default nothing is written.
+            resume: Whether to go on from the last checkpoint in `save_path`, if there is one.
         """
         began = time.perf_counter()
-        job = self._plan(training_set, validation_set, test_set, saving=save_path is not None)
+        sets = _checked_sets(training_set, validation_set, test_set)
+        settings = TrainerSettings.parse({**training_set.trainer_defaults, **self._arguments}, "trainer")
         with self._run_writer(save_path, resume) as writer:
-            checkpoint = (
-                writer.begin(job.identity(), keep_checkpoints=job.settings.keep_checkpoints) if writer else None
-            )
-            return self._train(job, writer, checkpoint, began)
+            return self._train(self._plan(settings, sets, writer), writer, began)
 
-    def _train(
-        self, job: Job, writer: RunWriter | None, checkpoint: Checkpoint | None, began: float
-    ) -> list[dict[str, Any]]:
-        training_set = job.training_set
-        self.resumed_from_step = checkpoint.info["step"] if checkpoint else 0
+    def _train(self, job: Job, writer: RunWriter | None, began: float) -> list[dict[str, Any]]:
+        self.resumed_from_step = job.checkpoint.info["step"] if job.checkpoint else 0
         self._finished = self._model = self.test_metrics = None
+        lineage = job.training_set.lineage
+        origins = {"data": lineage.record()} if writer and lineage else {}
+        uses_torch = "torch" in job.model.requires
         self._executor = executor = Executor(
-            self._scaling, max_retries=job.settings.max_retries, setup=self._worker_setup
+            self._scaling,
+            None if uses_torch else RelayConfig(),
+            max_retries=job.settings.max_retries,
+            setup=self._worker_setup,
+            use_gpu=uses_torch and job.settings.device != "cpu",
         )
         described = storable_config(job.settings.config) | job.settings.recorded()
         with self._callbacks.running(writer.folder if writer else None, described):
             with self:
-                outcome, workers = self._supervise(executor, job, writer, checkpoint)
+                outcome, workers = self._supervise(executor, job, writer, began)
             if outcome.test_metrics:
                 outcome.history[-1]["test"] = self.test_metrics = outcome.test_metrics
             self._finished, self._model = (job, outcome), outcome.model
-            if outcome.weighted and workers > 1 and len(training_set.preprocessor.outputs) > 1:
+            if outcome.weighted and workers > 1 and len(job.model.preprocessor.outputs) > 1:
                 message = f"With several outputs, the weighted loss of {listed(outcome.weighted)} is a mean on each "
                 warnings.warn(f"{message}worker, so the model depends on their number.", FeedlineWarning, stacklevel=2)
             if writer:
                 facts = {"workers": workers, "restarts": executor.restarts, "seconds": time.perf_counter() - began}
-                writer.finish(training_set.preprocessor, {WEIGHTS: outcome.weights}, self._record(job, outcome) | facts)
+                record = self._record(job, outcome) | {"strategy": executor.strategy} | facts | origins
+                writer.finish(job.model.preprocessor, {WEIGHTS: outcome.weights}, record)
         return outcome.history
 
     def get_model(self) -> Any:
-        """The model with the best validation loss, or without validation the last: on the CPU, in evaluation mode."""
+        """The model with the best validation score, or without validation the last.
+
+        A network comes as its torch module, on the CPU and in evaluation mode. Other types come as a `feedline.Model`.
+        """
         if self._finished is None:
             raise TrainingError("There is no model yet. Call train first.")
         job, outcome = self._finished
         if self._model is None:
-            settings, preprocessor = job.settings, job.training_set.preprocessor
-            self._model = rebuild_model(
-                job.recipe, preprocessor, settings.config, settings.seed, outcome.weights, "The trained model"
-            )
-        return giving_probabilities(self._model, outcome.probabilities)
+            self._model = restore(copy.copy(job.model), outcome.metadata, outcome.weights, "The trained model")
+        return self._model.unwrap()
 
     def shutdown(self) -> None:
         """Release the workers, which `train` also does when it ends. The model stays."""
@@ -133,26 +147,36 @@ class ModelTrainer:
     def __exit__(self, *_: object) -> None:
         self.shutdown()
 
-    def _plan(self, training_set: Any, validation_set: Any, test_set: Any, *, saving: bool) -> Job:
-        for name, given in (("training_set", training_set), ("validation_set", validation_set), ("test_set", test_set)):
-            if not isinstance(given, Dataset) and (given is not None or name == "training_set"):
-                raise ConfigError(
-                    f"{name} must be a prepared data set, such as backend.preprocess(...).train, "
-                    f"not a {type(given).__name__}."
-                )
-            if given is not None and given.preprocessor.digest != training_set.preprocessor.digest:
-                raise ConfigError(
-                    f"{name} was prepared with other statistics than training_set. Prepare them in one call: "
-                    "preprocess(config=..., training_set=..., validation_set=..., test_set=...)."
-                )
-        if not len(training_set):
-            raise DataError("The training set has no rows. Check the split and the sampling.")
-        settings = TrainerSettings.parse({**training_set.trainer_defaults, **self._arguments}, "trainer")
-        settings = settings.settled(rows=len(training_set), validated=bool(validation_set))
+    def _plan(self, settings: TrainerSettings, sets: _Sets, writer: RunWriter | None) -> Job:
+        training_set, validation_set, _ = sets
+        # What decides the batches and the choice of weights may not change on a resume.
+        identity = {
+            "training data": training_set.digest,
+            "validation data": validation_set.digest if validation_set else None,
+            "seed": settings.seed,
+        }
+        checkpoint = writer.begin(identity, keep_checkpoints=settings.keep_checkpoints) if writer else None
+        model = self._choice.create(settings, training_set.preprocessor, self._start_from, checkpoint)
+        self._assert_arguments_suit(model)
+        sizes: dict[str, Any] = {"rows": len(training_set), "validated": bool(validation_set)}
+        settings = settings.settled(**sizes, preferred=model.preferred_settings(**sizes))
+        if writer and checkpoint:
+            writer.assert_resumable(checkpoint, {"batch_size": settings.batch_size})
+            settings = _keeping_metric(settings, checkpoint)
+        info = identity | settings.model_dump(include={"batch_size", "validation_metric"}) | {"model": model.describe()}
+        info |= {"types": training_set.lineage.types()} if training_set.lineage else {}
         # Without a folder, checkpoints are still worth keeping in memory if workers can be restarted from them.
-        checkpointing = saving or (self._scaling is not None and settings.max_retries != 0)
-        sets = training_set, validation_set or None, test_set or None
-        return Job(self._recipe, settings, *sets, checkpointing, hooks=self._callbacks.hooks)
+        saving = writer or (self._scaling is not None and settings.max_retries != 0)
+        start = self._start_from.files[WEIGHTS] if self._start_from else None
+        return Job(
+            model, self._recipe, settings, *sets, info if saving else None, self._callbacks.hooks, start, checkpoint
+        )
+
+    def _assert_arguments_suit(self, model: Model) -> None:
+        given = [name for name, creator in vars(self._recipe).items() if creator is not None]
+        given += ["a Callback, which runs inside torch's loop"] if self._callbacks.hooks.any_given else []
+        if given and not isinstance(model, TorchModel):
+            raise ConfigError(f"The model type {model.type!r} is not one torch module, so it cannot use {given[0]}.")
 
     def _run_writer(self, save_path: Any, resume: bool) -> contextlib.AbstractContextManager[RunWriter | None]:
         if save_path is None:
@@ -163,17 +187,19 @@ class ModelTrainer:
             return save_path
         return RunWriter(Location.of(save_path, self._storage_options), resuming=resume)
 
-    def _supervise(
-        self, executor: Executor, job: Job, writer: RunWriter | None, checkpoint: Checkpoint | None
-    ) -> tuple[Outcome, int]:
+    def _supervise(self, executor: Executor, job: Job, writer: RunWriter | None, began: float) -> tuple[Outcome, int]:
         with stage("Starting workers") if self._scaling else contextlib.nullcontext():
             executor.start()
         keep, outcome = writer.save_checkpoint if writer else None, None
         with Monitor(
-            executor.group, self._callbacks, checkpoint=checkpoint, keep=keep, defer_signals=bool(writer)
+            executor.group, self._callbacks, checkpoint=job.checkpoint, keep=keep, defer_signals=bool(writer)
         ) as monitor:
+
+            def attempt() -> Job:
+                return dataclasses.replace(job, checkpoint=monitor.checkpoint, seconds_used=time.perf_counter() - began)
+
             try:
-                outcome = executor.run(lambda: partial(_fit, job, monitor.checkpoint), monitor)[0]
+                outcome = executor.run(attempt, monitor)[0]
             except WorkersLostError:
                 if not monitor.signals.received:  # A signal to the whole process group also ends the workers.
                     raise
@@ -190,12 +216,10 @@ class ModelTrainer:
     def _record(self, job: Job, outcome: Outcome) -> dict[str, Any]:
         sets = {"train": job.training_set, "validation": job.validation_set, "test": job.test_set}
         return {
-            "network": models.DefaultNetwork.version if job.recipe.default_network else None,
+            **model_keys(job.model, outcome.metadata),
             "settings": job.settings.recorded(),
             "config": storable_config(job.settings.config),
             "config_left_out": left_out_of(job.settings.config),
-            "probabilities": outcome.probabilities,
-            "strategy": self._scaling.chosen_strategy() if self._scaling else None,
             "digest": job.training_set.digest,
             "rows": {name: len(dataset or ()) for name, dataset in sets.items()},
             "resumed_from_step": self.resumed_from_step,
@@ -206,8 +230,28 @@ class ModelTrainer:
         }
 
 
-def _fit(job: Job, checkpoint: Checkpoint | None) -> Outcome | None:
-    """On every worker. Rank 0 returns the outcome, or None if it was interrupted."""
-    from feedline.train._fit import fit
+def _checked_sets(training_set: Any, validation_set: Any, test_set: Any) -> _Sets:
+    for name, given in (("training_set", training_set), ("validation_set", validation_set), ("test_set", test_set)):
+        if not isinstance(given, Dataset) and (given is not None or name == "training_set"):
+            raise ConfigError(
+                f"{name} must be a prepared data set, such as backend.preprocess(...).train, "
+                f"not a {type(given).__name__}."
+            )
+        if given is not None and given.preprocessor.digest != training_set.preprocessor.digest:
+            raise ConfigError(
+                f"{name} was prepared with other statistics than training_set. Prepare them in one call: "
+                "preprocess(config=..., training_set=..., validation_set=..., test_set=...)."
+            )
+    if not len(training_set):
+        raise DataError("The training set has no rows. Check the split and the sampling.")
+    return training_set, validation_set or None, test_set or None
 
-    return fit(dataclasses.replace(job, checkpoint=checkpoint))
+
+def _keeping_metric(settings: TrainerSettings, checkpoint: Checkpoint) -> TrainerSettings:
+    """The best epoch so far was chosen by one metric, and the models of the other epochs are gone."""
+    metric = checkpoint.info.get("validation_metric")
+    if (metric or "loss") == (settings.validation_metric or "loss"):
+        return settings
+    message = f"The resumed run goes on with the validation metric that it began with: {metric or 'loss'}."
+    warnings.warn(message, FeedlineWarning, stacklevel=4)
+    return settings.model_copy(update={"validation_metric": metric})

@@ -6,7 +6,7 @@ import yaml
 
 import feedline
 from feedline.errors import ConfigError
-from feedline.train._settings import TrainerSettings
+from feedline.models import TrainerSettings
 from tests.cli.report.runs import command
 from tests.every_type import every_type
 from tests.tables import MIXED, config, feature, split

@@ -7,8 +7,8 @@ from feedline._workers._horovod_build import install_horovod
 from feedline._workers._scaling import Scaling
 from feedline._workers._watchdog import Watchdog
 from feedline.errors import ConfigError, FeedlineError
+from feedline.models import TrainerSettings
 from feedline.train import WorkersLostError
-from feedline.train._settings import TrainerSettings
 
 
 @pytest.mark.parametrize(("rows", "batch_size"), [(2, 32), (22_793, 128), (10**9, 1024)])
@@ -50,7 +50,7 @@ def test_bad_scaling_is_named(values, message):
 
 def test_the_driver_needs_no_framework_to_check_a_config():
     code = (
-        "import sys, feedline.train._trainer, feedline.train._run;"
+        "import sys, feedline.train._trainer, feedline.predict;"
         "assert not {'torch', 'ray', 'horovod', 'safetensors'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -9,10 +9,11 @@ import pytest
 import torch
 from sklearn import metrics
 
+from feedline import load
 from feedline._support.progress import listening
 from feedline.errors import CacheError, ConfigError, FeedlineWarning, SourceNotFoundError, StorageError, TrainingError
+from feedline.runs import read_record
 from feedline.train import ModelTrainer, TrainingCallback, TrainingInterrupted
-from feedline.train._run import read_run
 from tests.train.problem import (
     ROWS,
     Fault,
@@ -155,7 +156,7 @@ def test_a_resume_with_other_data_batches_or_model_is_refused(data, tmp_path):
     ]:
         with pytest.raises(ConfigError, match=message):
             trainer(**arguments).train(*sets, save_path=run, resume=True)
-    assert read_run(run, Net).record["history"][-1]["step"] == 2
+    assert read_record(run)["history"][-1]["step"] == 2
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -166,7 +167,7 @@ def test_a_signal_checkpoints_and_says_how_to_resume(data, tmp_path, number):
         trained.train(data.train, save_path=run)
     assert signal.getsignal(number) == handler
     with pytest.raises(ConfigError, match="has not finished"):
-        read_run(run)
+        load(run)
     trained.train(data.train, save_path=run, resume=True)
     assert trained.resumed_from_step == 18
     assert_weights(trained, plain_torch(data.train)[0])
@@ -199,28 +200,28 @@ def test_a_run_reads_back_and_stores_no_secret(data, tmp_path):
     trained = ModelTrainer(None, epochs=1, config={"width": 3, "api_key": "hunter2", "hook": print})
     history = trained.train(data.train, data.validation, data.test, save_path=tmp_path)
     assert sorted(os.listdir(tmp_path)) == ["checkpoints", "model.safetensors", "preprocessor.json", "run.json"]
-    run = read_run(tmp_path)
+    run, record = load(tmp_path), read_record(tmp_path)
     assert_weights(trained, run.model.state_dict())
     assert run.preprocessor.metadata == data.preprocessor.metadata
-    assert (run.record["history"], run.record["test"]) == (history, trained.test_metrics)
-    assert run.record["rows"] == {"train": ROWS, "validation": 203, "test": 101}
-    assert run.record["config"] == {"width": 3}
+    assert (record["history"], record["test"]) == (history, trained.test_metrics)
+    assert record["rows"] == {"train": ROWS, "validation": 203, "test": 101}
+    assert record["config"] == {"width": 3}
 
 
 def test_a_run_that_cannot_be_loaded_says_why(data, tmp_path):
     with pytest.raises(SourceNotFoundError, match="no run at"):
-        read_run(tmp_path)
+        load(tmp_path)
     trainer(max_steps=1).train(data.train, save_path=tmp_path)
     with pytest.raises(ConfigError, match="model_creator"):
-        read_run(tmp_path)
+        load(tmp_path)
     with pytest.raises(ConfigError, match="another model"):
-        read_run(tmp_path, lambda config: torch.nn.Linear(1, 1))
+        load(tmp_path, lambda config: torch.nn.Linear(1, 1))
     (tmp_path / "model.safetensors").write_bytes(b"other")
     with pytest.raises(CacheError, match=r"model\.safetensors is damaged"):
-        read_run(tmp_path, Net)
+        load(tmp_path, Net)
     (tmp_path / "run.json").write_text(json.dumps({"format": "feedline-run", "version": 99}))
     with pytest.raises(CacheError, match="Upgrade"):
-        read_run(tmp_path, Net)
+        load(tmp_path, Net)
 
 
 @pytest.mark.parametrize(

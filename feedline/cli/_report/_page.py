@@ -12,6 +12,7 @@ from feedline.cli._report._html import Html, table, tag
 from feedline.cli._report._run import Run
 from feedline.cli._report._words import counted, duration, number, percent
 from feedline.preprocessing import Feature
+from feedline.runs import model_entry
 
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -145,6 +146,7 @@ def _output_figures(run: Run, output: Feature) -> Iterator[Html]:
 
 def _learning(run: Run) -> Any:
     history, best, settings = run.history, run.record["best_epoch"], run.record["settings"]
+    strategy = run.record["strategy"]
     losses = {
         part: [(each["epoch"], each[f"{part}_loss"]) for each in history]
         for part in ("train", "validation")
@@ -157,10 +159,12 @@ def _learning(run: Run) -> Any:
         if known := [point for point in points if point[1] is not None]:
             chart = _charts.curves({"validation": known}, _metric_name(name), best, shares=name.endswith("accuracy"))
             figures.append(_figure(f"Validation {_metric_name(name)}", chart, output))
-    workers = counted(run.record["workers"], "worker") + f" under {run.record['strategy']}"
+    workers = counted(run.record["workers"], "worker") + (f" under {strategy}" if strategy else "")
+    model = model_entry(run.record)
+    batches = f" in batches of {settings['batch_size']:,} rows" if settings["batch_size"] else ""
     summary = (
-        f"{counted(len(history), 'epoch')} in batches of {settings['batch_size']:,} rows, "
-        f"with seed {settings['seed']}, {f'on {workers}' if run.record['strategy'] else 'in one process'}. "
+        f"A model of the type {model['type']}: {counted(len(history), 'epoch')}{batches}, with seed "
+        f"{settings['seed']}, {f'on {workers}' if strategy or run.record['workers'] > 1 else 'in one process'}. "
         f"The weights are those of epoch {best}, at the dashed line."
     )
     return [tag("p", summary), tag("div", figures, class_="figures")]

@@ -1,18 +1,19 @@
 """What a worker needs to build its copy of the model. None of it needs torch on the driver."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from feedline import metrics
 from feedline.errors import ConfigError
+from feedline.models import checked_module
 from feedline.train._recipe import Recipe, required_arguments
-from feedline.train._settings import TrainerSettings
 
 
 @dataclass(frozen=True)
 class Blueprint:
+    model_creator: Callable[..., Any]
     recipe: Recipe
     config: dict[Any, Any]
     metrics: Mapping[str, Any] = field(default_factory=dict)
@@ -27,12 +28,10 @@ class Blueprint:
         return seed if isinstance(seed, int) and seed >= 0 else 0
 
     def make_model(self) -> Any:
-        return self.recipe.make_model(None, self.config)
+        return checked_module(self.model_creator(self.config))
 
     def make_optimizer(self, model: Any) -> Any:
-        if self.recipe.optimizer_creator is None:
-            return None
-        return self.recipe.make_optimizer(model, TrainerSettings.model_construct(config=self.config))
+        return self.recipe.users_optimizer(model, self.config)
 
     def make_loss(self) -> Any:
         """A class of one argument takes the config."""
@@ -51,7 +50,7 @@ def checked_recipe(model_creator: Any, optimizer_creator: Any, loss_creator: Any
             "model_creator must be a function that takes the config and returns the model, since each worker builds "
             f"its own, but it is a {type(model_creator).__name__}."
         )
-    return Recipe(None, model_creator, optimizer_creator, loss_creator, scheduler_creator)
+    return Recipe(optimizer_creator, loss_creator, scheduler_creator)
 
 
 def named_metrics(given: Any) -> dict[str, Any]:

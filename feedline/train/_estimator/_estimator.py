@@ -82,7 +82,9 @@ class PyTorchRayEstimator:
         settings = _Settings.parse(given | {"max_retries": max_retries}, "estimator")
         recipe = checked_recipe(model_creator, optimizer_creator, loss_creator, scheduler_creator)
         self.config = dict(config or {})
-        blueprint = Blueprint(recipe, self.config, named_metrics(metrics), log_level=log_level, sync_stats=sync_stats)
+        blueprint = Blueprint(
+            model_creator, recipe, self.config, named_metrics(metrics), log_level=log_level, sync_stats=sync_stats
+        )
         self._model_dir, self._storage_options = model_dir, storage_options
         self._fitted_columns = Columns()
         with ray_cluster.connect():

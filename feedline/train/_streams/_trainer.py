@@ -68,7 +68,13 @@ class TorchTrainer:
         self._loaders = _Loaders(data_creator) if data_creator else None
         self._replicas = Replicas(
             Executor(scaling, max_retries=max_retries, setup=initialization_hook),
-            Blueprint(recipe, dict(config or {}), {"val_accuracy": _ClassAccuracy()}, scheduler_step_freq or "manual"),
+            Blueprint(
+                model_creator,
+                recipe,
+                dict(config or {}),
+                {"val_accuracy": _ClassAccuracy()},
+                scheduler_step_freq or "manual",
+            ),
             use_tqdm=use_tqdm,
         )
 

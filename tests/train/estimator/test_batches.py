@@ -34,7 +34,7 @@ class Alone:
         self.sent = []
         recipe = checked_recipe(model, task.optimizer, loss, scheduler)
         with acting_as(WorkerContext(deliver=lambda message, _: self.sent.append(message))):
-            self.replica = Replica(Blueprint(recipe, config, named_metrics(metrics), log_level=logging.INFO))
+            self.replica = Replica(Blueprint(model, recipe, config, named_metrics(metrics), log_level=logging.INFO))
 
     def fit(self, data, features=None, labels=None, *, epochs=1, callbacks=(), batch_size=4):
         with feeding(data, Columns.of(features, labels), batch_size) as feed:
