@@ -146,6 +146,7 @@ class Task:
     split: Annotated[
         str | None, Option(metavar="HOW", help="random, stratify:COL, datetime:COL, hash:COL or fixed:COL.")
     ] = None
+    weight: Annotated[str | None, Option(metavar="COL", help="The column that says how much each row counts.")] = None
 
     def load(self, reading: Reading, running: Running, *, required: bool = True) -> "Config":
         from feedline.preprocessing import Config
@@ -157,6 +158,9 @@ class Task:
             raise ConfigError(f"{self.config} has `output_features` already, so leave --target out.")
         if self.target:
             settings["output_features"] = [{"name": name} for name in self.target]
+        if self.weight is not None:
+            outputs = settings.get("output_features", [])
+            settings["output_features"] = [each | {"weight_column": self.weight} for each in outputs]
         if source := settings.get("source", {}) | reading.options():
             settings["source"] = source
         if self.exclude or self.type:

@@ -85,8 +85,8 @@ class Decoder:
 
     def mean_loss(self, name: str, output: Any, target: Any, batch: Mapping[str, Any]) -> tuple[float, float]:
         """One output's loss on a batch, and what that is a mean over."""
-        mean = Mean()
-        mean.add(self.tasks[name].losses(self.raw(name, output), target))
+        mean, task = Mean(), self.tasks[name]
+        mean.add(task.losses(self.raw(name, output), target), weights=task.loss_weights(batch))
         return mean.result() or 0.0, mean.count
 
     def _is_array(self, value: Any) -> bool:

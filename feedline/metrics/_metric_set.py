@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -112,6 +113,14 @@ def view_of(metric: Any) -> View:
 def is_native(metric: Any) -> bool:
     """Whether it is a `Metric` that leaves its tally to us, and so takes weights."""
     return isinstance(metric, Metric) and type(metric).new_tally is Metric.new_tally
+
+
+def takes_weights(metric: Any) -> bool:
+    if is_native(metric):
+        return True
+    call = metric.new_tally().add if hasattr(metric, "new_tally") else getattr(metric, "forward", metric)
+    parameters = inspect.signature(call).parameters.values()
+    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 class _Batch:

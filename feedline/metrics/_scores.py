@@ -11,7 +11,7 @@ import numpy as np
 from feedline._support.messages import listed
 from feedline.errors import ConfigError
 from feedline.metrics._decoder import Decoder
-from feedline.metrics._metric_set import MetricSet, named_metrics, view_of
+from feedline.metrics._metric_set import MetricSet, named_metrics, takes_weights, view_of
 from feedline.metrics._readers import as_array
 
 
@@ -37,6 +37,13 @@ class Scores:
             if not any(task.offers(view_of(metric)) for task in tasks.values()):
                 outputs = listed(f"{output} ({task.feature.type})" for output, task in tasks.items())
                 raise ConfigError(f"The metric {name!r} suits none of the outputs: {outputs}.")
+        if weighted := [name for name, task in tasks.items() if task.feature.output_options.weight_column]:
+            for name, metric in named.items():
+                if not takes_weights(metric):
+                    raise ConfigError(
+                        f"The rows of {weighted[0]!r} have weights, so the metric {name!r} must take `sample_weight`, "
+                        "or subclass feedline.train.metrics.Metric."
+                    )
         self._sets = {name: MetricSet(task, named) for name, task in tasks.items()}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -54,7 +61,8 @@ class Scores:
             target = decoder.target(name, output, batch)
             if rows := len(target):
                 self._sets[name].add_loss(*decoder.mean_loss(name, output, target, batch))
-                self._sets[name].add(output, target, rows=rows, raw=(decoder.raw(name, output), as_array(target)))
+                raw, weights = (decoder.raw(name, output), as_array(target)), decoder.tasks[name].row_weights(batch)
+                self._sets[name].add(output, target, rows=rows, weights=weights, raw=raw)
 
     @staticmethod
     def merge(shards: Iterable[Scores]) -> Scores:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from feedline._support.messages import unknown
+from feedline._table import BadValues, Spelling
+from feedline.errors import ConfigError
+from feedline.metrics._accumulators import Weights
 from feedline.metrics._catalog import AUC, MAE, R2, RMSE, Accuracy
 from feedline.metrics._figures import Confusion, Residuals
-from feedline.metrics._readers import Pair, Reader, View, below_largest, log_softmax, logit, sigmoid, softmax
+from feedline.metrics._readers import Pair, Reader, View, as_array, below_largest, log_softmax, logit, sigmoid, softmax
 from feedline.preprocessing import Feature
 
 _NEVER = 1e-6
@@ -24,9 +28,31 @@ class Task(Reader, ABC):
     criterion: str
     """The default loss, for a model type to find its own form of: `binary`, `multilabel`, `softmax` or `squared`."""
 
+    class_weights: Weights = None
+    """By the class's number."""
+
     def __init__(self, feature: Feature) -> None:
         super().__init__()
         self.feature = feature
+
+    @property
+    def weighs_rows(self) -> bool:
+        """Whether `loss_weights` has any to give."""
+        return self.class_weights is not None or self.feature.output_options.weight_column is not None
+
+    def row_weights(self, batch: Mapping[str, Any]) -> Weights:
+        """What each row counts for in the metrics, or None if they count alike."""
+        if self.feature.output_options.weight_column is None or self.feature.weight_name not in batch:
+            return None
+        return as_array(batch[self.feature.weight_name]).astype(np.float64)
+
+    def loss_weights(self, batch: Mapping[str, Any]) -> Weights:
+        """What each row counts for in the loss: its own weight times its class's. Each has a training mean of one."""
+        weights = self.row_weights(batch)
+        if self.class_weights is None:
+            return weights
+        by_class = self.class_weights[as_array(batch[self.feature.name]).astype(np.intp)]
+        return by_class if weights is None else by_class * weights
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -77,6 +103,12 @@ class LogitsTask(Task):
 
 class BinaryTask(LogitsTask):
     criterion = "binary"
+
+    def __init__(self, feature: Feature) -> None:
+        super().__init__(feature)
+        if feature.output_options.class_weights:
+            share = feature.metadata["true_share"]
+            self.class_weights = _class_weights(feature, np.array([1 - share, share]), feature.metadata["bool2str"])
 
     def predictions(self, output: np.ndarray) -> dict[str, pa.Array]:
         return {"predictions": self.feature.decode(self.choose(output)), "probability": pa.array(sigmoid(output))}
@@ -135,6 +167,10 @@ class CategoryTask(SoftmaxTask):
         # "Unknown" is an answer only if some training rows had it.
         counts = feature.metadata.get("counts", [1])
         self.first_answer = 0 if counts[0] > 0 or self.shape == (1,) else 1
+        if feature.output_options.class_weights:
+            self.class_weights = _class_weights(
+                feature, np.divide(counts, sum(counts)), feature.metadata["idx2str"][1:]
+            )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -210,3 +246,22 @@ class NumberTask(TensorTask):
     def details(self, accumulators: Mapping[str, Any]) -> dict[str, Any]:
         residuals = accumulators["residuals"].result()
         return {"residuals": residuals} if residuals else {}
+
+
+def _class_weights(feature: Feature, shares: np.ndarray, labels: Sequence[str]) -> np.ndarray:
+    """By class, given each one's share of the training rows."""
+    given, weights = feature.output_options.class_weights, np.ones(len(shares))
+    if isinstance(given, Mapping):
+        for label, weight in given.items():
+            try:
+                code = int(feature.encode_value(label, Spelling(untyped=True)))
+            except BadValues:
+                code = -1
+            if code < len(shares) - len(labels):  # A category's first code is for labels that it does not know.
+                raise ConfigError(f"In the class_weights of {feature.name!r}: {unknown('class', label, labels)}")
+            weights[code] = weight
+    else:
+        np.divide(1 / np.count_nonzero(shares), shares, out=weights, where=shares > 0)
+    if not (mean := weights @ shares):
+        raise ConfigError(f"The class_weights of {feature.name!r} are zero for every training row.")
+    return weights / mean

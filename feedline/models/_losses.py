@@ -1,5 +1,8 @@
 """The default losses, and what must be known of torch's own: what they take, and what their means are over."""
 
+import copy
+import inspect
+from functools import partial
 from typing import Any
 
 from feedline._support.torch import Tensor, functional, nn
@@ -45,6 +48,15 @@ def reader_for(loss: Any) -> Reader:
     # Models often end in a softmax although their loss applies another.
     over_classes = isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss) or any(loss is each for each in _CLASS_FUNCTIONS)
     return Reader("softmax" if over_classes else "either", certain=False)
+
+
+def without_reduction(loss: Any) -> Any:
+    """The same loss, giving a value for each row or element if it can be asked to."""
+    if hasattr(loss, "reduction"):
+        loss = copy.copy(loss)
+        loss.reduction = "none"
+        return loss
+    return partial(loss, reduction="none") if "reduction" in inspect.signature(loss).parameters else loss
 
 
 def takes_probabilities(loss: Any) -> bool:

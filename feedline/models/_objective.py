@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from feedline._support.messages import unknown
 from feedline._support.torch import Tensor, torch
 from feedline.errors import ConfigError
 from feedline.metrics import Decoder
-from feedline.models._losses import DEFAULT_LOSSES, takes_probabilities, weighs_classes, weight_of
+from feedline.models._losses import DEFAULT_LOSSES, takes_probabilities, weighs_classes, weight_of, without_reduction
 from feedline.preprocessing import Feature
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -35,20 +37,41 @@ class Objective(Decoder):
                 raise ConfigError(f"The loss for {name!r} must be a callable of (output, target), not {given!r}.")
             self._losses[name] = given
         self.probabilities = [name for name, each in self._losses.items() if takes_probabilities(each)]
-        self.weighted_losses = [name for name, each in self._losses.items() if weighs_classes(each)]
+        self._row_losses = {
+            name: without_reduction(self._losses[name]) for name, task in self.tasks.items() if task.weighs_rows
+        }
+        self.weighted_losses = [
+            name for name, each in self._losses.items() if weighs_classes(each) and name not in self._row_losses
+        ]
         """The outputs whose loss is a mean over something other than the rows."""
 
-    def loss_of(self, name: str, output: Tensor, target: Tensor) -> Tensor:
-        """One output's mean loss. With no rows it is zero, and so are its gradients."""
+    def loss_of(self, name: str, output: Tensor, target: Tensor, weights: np.ndarray | None = None) -> Tensor:
+        """One output's mean loss. With no rows it is zero, and so are its gradients.
+
+        Args:
+            name: The output's.
+            output: What the model returned for it.
+            target: The true values.
+            weights: What multiplies each row's loss. The mean is still over the rows and not over the weights, so
+                a heavy row counts the same in any batch and on any worker.
+        """
         if not len(target):
             return output.sum()
-        loss = self._losses[name](output, target)
-        return loss.mean() if loss.ndim else loss
+        if weights is None:
+            loss = self._losses[name](output, target)
+            return loss.mean() if loss.ndim else loss
+        losses = self._row_losses[name](output, target)
+        if losses.shape[:1] != target.shape[:1]:
+            raise ConfigError(
+                f"The rows of {name!r} have weights, so its loss must give a value for each row, or take `reduction` "
+                f"as torch's losses do. It gave the shape {tuple(losses.shape)} for {len(target)} rows."
+            )
+        return (losses.reshape(len(target), -1).mean(1) * losses.new_tensor(weights)).mean()
 
     def loss(self, model_output: Any, batch: Mapping[str, Any]) -> Tensor:
         """The mean over rows, summed over outputs."""
         first, *others = (
-            self.loss_of(name, output, self.target(name, output, batch))
+            self.loss_of(name, output, self.target(name, output, batch), self.tasks[name].loss_weights(batch))
             for name, output in self.outputs(model_output).items()
         )
         return sum(others, first)
@@ -57,11 +80,16 @@ class Objective(Decoder):
         """What `loss` is a mean over: the rows, unless a lone output's loss weights or ignores classes."""
         name, *others = self.tasks
         rows = len(batch[name])
-        return rows if others else weight_of(self._losses[name], torch.as_tensor(batch[name]), rows)
+        return rows if others or self._row_losses else weight_of(self._losses[name], torch.as_tensor(batch[name]), rows)
 
     def mean_loss(self, name: str, output: Tensor, target: Tensor, batch: Mapping[str, Any]) -> tuple[float, float]:
+        weights = self.tasks[name].loss_weights(batch)
         with torch.no_grad():
-            return float(self.loss_of(name, output, target)), weight_of(self._losses[name], target, len(target))
+            loss = float(self.loss_of(name, output, target, weights))
+        if weights is None:
+            return loss, weight_of(self._losses[name], target, len(target))
+        total = float(weights.sum())
+        return loss * len(target) / total if total else 0.0, total
 
     def readable(self, name: str, output: Tensor) -> Tensor:
         """One output as its task reads it: on the CPU, and with classes as logits."""

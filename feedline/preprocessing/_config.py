@@ -6,7 +6,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 import yaml
@@ -17,11 +17,13 @@ from feedline._support.options import Options
 from feedline.errors import ConfigError
 from feedline.preprocessing._ludwig import without_model_keys
 from feedline.preprocessing.features import Feature
-from feedline.preprocessing.features._base import FEATURES
+from feedline.preprocessing.features._base import FEATURES, OutputOptions
 from feedline.sources import SourceOptions
 from feedline.split import Splitter, get_splitter
 
 _RESERVED_NAMES = ("__row__", "__key__", "__keep__")
+_Weight = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
+_OUTPUT_TYPES = {"class_weights": ("binary", "category"), "threshold": ("binary", "set")}
 
 
 class FeatureConfig(Options):
@@ -31,6 +33,45 @@ class FeatureConfig(Options):
     type: str | None = pydantic.Field(default=None, description="Inferred from the column if left out.")
     column: str | None = pydantic.Field(default=None, description="The source's column, if it is not `name`.")
     preprocessing: dict[str, Any] = pydantic.Field(default={}, description="The options of this feature's type.")
+    weight_column: str | None = pydantic.Field(
+        default=None, description="For an output: what each row counts for, in the loss and the metrics."
+    )
+    class_weights: Literal["balanced"] | dict[str, _Weight] | None = pydantic.Field(
+        default=None, description="For an output: what each class counts for in the loss. Those left out count 1."
+    )
+    threshold: Annotated[float, pydantic.Field(ge=0, le=1)] | Literal["best_f1"] | None = pydantic.Field(
+        default=None, description="For a binary output: the probability from which true is predicted."
+    )
+
+    @pydantic.field_validator("class_weights", mode="before")
+    @classmethod
+    def _labels_as_text(cls, given: Any) -> Any:
+        return {str(label): weight for label, weight in given.items()} if isinstance(given, Mapping) else given
+
+    @pydantic.field_validator("class_weights", "threshold", mode="wrap")
+    @classmethod
+    def _explain(cls, given: Any, validate: Any, field: pydantic.ValidationInfo) -> Any:
+        """One message, where pydantic would give one for each member of the union."""
+        try:
+            return validate(given)
+        except pydantic.ValidationError:
+            wanted = {
+                "threshold": "a probability or `best_f1`",
+                "class_weights": "`balanced` or a weight of at least 0 by label",
+            }
+            raise ValueError(f"give {wanted[str(field.field_name)]}, not {given!r}.") from None
+
+    @pydantic.model_serializer(mode="wrap")
+    def _without_unused_output_options(self, serialize: Any) -> Any:
+        """A cache entry's key is made of this, so a config without them must read as it did in release 0.1.0."""
+        dumped = serialize(self)
+        return {
+            key: value for key, value in dumped.items() if value is not None or key not in OutputOptions.model_fields
+        }
+
+    @property
+    def output_options(self) -> OutputOptions:
+        return OutputOptions(**{key: getattr(self, key) for key in OutputOptions.model_fields})
 
     @property
     def source_column(self) -> str:
@@ -137,7 +178,7 @@ class Config(Options):
             options = {"missing_value_strategy": "drop_row"} | options
         where = f"Feature {feature.name!r}: preprocessing"
         parsed = cls.Options.parse(options | feature.preprocessing, where)
-        return cls(feature.name, feature.source_column, feature.type, parsed)
+        return cls(feature.name, feature.source_column, feature.type, parsed, output_options=feature.output_options)
 
     def _check(self) -> None:
         features = [*(self.input_features or []), *self.output_features]
@@ -155,7 +196,26 @@ class Config(Options):
         balanced = self.preprocessing.oversample_minority or self.preprocessing.undersample_majority
         if balanced and [feature.type or "binary" for feature in self.output_features] != ["binary"]:
             raise ConfigError("`oversample_minority` and `undersample_majority` need exactly one output, a binary one.")
+        if balanced and self.output_features[0].class_weights == "balanced":
+            raise ConfigError(
+                "`class_weights: balanced` would correct the resampled classes again. Use one of the two."
+            )
+        self._check_output_options()
         self.preprocessing.splitter().validate(self)
+
+    def _check_output_options(self) -> None:
+        for feature in self.input_features or []:
+            if given := [key for key in OutputOptions.model_fields if getattr(feature, key) is not None]:
+                raise ConfigError(f"`{given[0]}` is for outputs, and {feature.name!r} is an input.")
+        for feature in self.output_features:
+            for key, types in _OUTPUT_TYPES.items():
+                value = getattr(feature, key)
+                suited = types[:1] if value == "best_f1" else types
+                if value is not None and feature.type not in (None, *suited):
+                    raise ConfigError(
+                        f"`{key}: {value}` is for {' and '.join(suited)} outputs, and {feature.name!r} is a "
+                        f"{feature.type}."
+                    )
 
 
 def build_features(config: Config) -> tuple[tuple[Feature, ...], tuple[Feature, ...]]:

@@ -37,7 +37,8 @@ def frozen_config(preprocessor: Preprocessor, given: Config | None) -> Config:
 
 def _entry(feature: Feature) -> dict[str, Any]:
     options = feature.options.model_dump(mode="json")
-    return {"name": feature.name, "type": feature.type, "column": feature.column, "preprocessing": options}
+    entry = {"name": feature.name, "type": feature.type, "column": feature.column, "preprocessing": options}
+    return entry | feature.output_options.model_dump(exclude_none=True)
 
 
 def _check_agrees(entries: Sequence[Mapping[str, Any]], features: Sequence[Feature], role: str) -> None:
@@ -50,6 +51,12 @@ def _check_agrees(entries: Sequence[Mapping[str, Any]], features: Sequence[Featu
                 f"The config has {name!r} among its `{role}`, but in the fitted preprocessor {found}. "
                 "Leave the features out of the config, or fit afresh."
             )
+        for key, fitted in next(feature for feature in features if feature.name == name).output_options:
+            if entry.get(key, fitted) != fitted:
+                raise ConfigError(
+                    f"The config gives {name!r} `{key}: {entry[key]}`, but the fitted preprocessor has "
+                    f"{'none' if fitted is None else fitted}. Leave it out, or fit afresh."
+                )
 
 
 def unknown_category_notes(staged: Staged, preprocessor: Preprocessor) -> list[str]:

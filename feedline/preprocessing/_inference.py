@@ -108,12 +108,14 @@ def resolve(
 ) -> tuple[Config, list[str]]:
     """The config with every feature listed and typed by that `version` of the rules, and notes on what was left out."""
     given = [*(config.input_features or []), *config.output_features]
-    named = [*(each.source_column for each in given), *config.columns.exclude, *config.columns.types]
+    weights = [each.weight_column for each in config.output_features if each.weight_column is not None]
+    named = [*(each.source_column for each in given), *weights, *config.columns.exclude, *config.columns.types]
     source.look_for(workers, None if config.input_features is None else named)
     choices = ColumnChoices.of(config.columns, source)
     config = choices.apply(config)
     given = [*(config.input_features or []), *config.output_features]
     claimed = {source.match(feature.source_column) for feature in given} | choices.excluded
+    claimed |= set(map(source.match, weights)) - choices.types.keys()
     splitter = config.preprocessing.splitter()
     if splitter.drops_columns:
         claimed |= {

@@ -55,8 +55,8 @@ def without_model_keys(config: Mapping[str, Any]) -> dict[str, Any]:
         # YAML gives None for a heading with nothing under it.
         return {key: value for key, value in section.items() if key not in keys and (value is not None or prefix)}
 
-    def feature(entry: Any) -> Any:
-        entry = strip(entry, IGNORED_FEATURE_KEYS)
+    def feature(entry: Any, *, output: bool = False) -> Any:
+        entry = strip(entry, IGNORED_FEATURE_KEYS - {"threshold"} if output else IGNORED_FEATURE_KEYS)
         if isinstance(entry, dict) and "preprocessing" in entry:
             entry["preprocessing"] = strip(entry["preprocessing"], IGNORED_FEATURE_PREPROCESSING_KEYS, "preprocessing.")
         return entry
@@ -65,7 +65,7 @@ def without_model_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     for section in ("input_features", "output_features"):
         if isinstance(result.get(section), list):
             active = (each for each in result[section] if not isinstance(each, Mapping) or each.get("active", True))
-            result[section] = [feature(each) for each in active]
+            result[section] = [feature(each, output=section == "output_features") for each in active]
     if isinstance(result.get("defaults"), Mapping):
         result["defaults"] = {kind: feature(entry) for kind, entry in result["defaults"].items()}
     if "preprocessing" in result:

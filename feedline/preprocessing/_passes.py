@@ -11,7 +11,7 @@ import pyarrow as pa
 from feedline._storage import Location
 from feedline._table import Block, as_text, is_text
 from feedline.engine import DataFrameEngine
-from feedline.errors import DataError
+from feedline.errors import ConfigError, DataError
 from feedline.preprocessing._config import Config, PreprocessingConfig, build_features
 from feedline.preprocessing._fitting import fit
 from feedline.preprocessing._frame_splits import plan_by_frames
@@ -20,6 +20,7 @@ from feedline.preprocessing._parser import Parser
 from feedline.preprocessing._preprocessor import Preprocessor
 from feedline.preprocessing._staging import Staged, stage
 from feedline.preprocessing.features import Feature
+from feedline.preprocessing.features._weight import weights_of
 from feedline.sources import Source, normalize_name
 from feedline.split import Splitter, balance, sample
 
@@ -31,9 +32,12 @@ DATA_SECTIONS = {"input_features", "output_features", "preprocessing", "defaults
 
 
 def unfitted_features(config: Config, storage_options: Mapping[str, Any] | None) -> list[Feature]:
-    """The inputs and then the outputs of a config whose types are all known."""
+    """The inputs, outputs and row weights of a config whose types are all known, in that order."""
     inputs, outputs = build_features(config)
-    return [replace(feature, storage_options=storage_options) for feature in inputs + outputs]
+    weights = weights_of(outputs)
+    if taken := {each.name for each in inputs + outputs} & {each.name for each in weights}:
+        raise ConfigError(f"{min(taken)!r} is reserved. Give the feature another name, and set its `column`.")
+    return [replace(feature, storage_options=storage_options) for feature in inputs + outputs + weights]
 
 
 def splitter_for(config: Config, features: Sequence[Feature]) -> Splitter:
@@ -86,7 +90,8 @@ def fit_preprocessor(
     """Fit the config's features on the training rows."""
     fitted = fit(unfitted_features(config, storage_options), staged.blocks)
     first_output = len(config.input_features or ())
-    inputs, outputs = fitted[:first_output], fitted[first_output:]
+    first_weight = first_output + len(config.output_features)
+    inputs, outputs, weights = fitted[:first_output], fitted[first_output:first_weight], fitted[first_weight:]
     spellings = {feature.column: staged.parser.spellings[feature.column] for feature in fitted}
     label_types = {each.name: _label_type(each, source) for each in outputs if each.type in ("binary", "category")}
     options = config.source
@@ -94,7 +99,9 @@ def fit_preprocessor(
         # A later file may lack the target, and its columns must not then be numbered afresh.
         options = options.model_copy(update={"names": source.columns})
     categories = {each.name: found for each in outputs if (found := _label_categories(each, source))}
-    return Preprocessor(inputs, outputs, options, spellings, label_types, storage_options, label_categories=categories)
+    return Preprocessor(
+        inputs, outputs, options, spellings, label_types, storage_options, label_categories=categories, weights=weights
+    )
 
 
 def balance_rows(staged: Staged, preprocessor: Preprocessor, settings: PreprocessingConfig, random_seed: int) -> Staged:

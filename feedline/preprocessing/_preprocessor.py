@@ -23,8 +23,9 @@ from feedline.preprocessing._census import Census
 from feedline.preprocessing._encoding import Encoder, tensor_column
 from feedline.preprocessing._parser import Parser
 from feedline.preprocessing.features import Feature
-from feedline.preprocessing.features._base import FEATURES, Metadata
+from feedline.preprocessing.features._base import FEATURES, Metadata, OutputOptions
 from feedline.preprocessing.features._vocabulary import UNKNOWN
+from feedline.preprocessing.features._weight import weights_of
 from feedline.sources import TOTALS_NOTE, UNITS_NOTE, Chunk, Source, SourceOptions, normalize_name, open_source
 
 _FORMAT = StoredFormat("feedline-preprocessor", version=1)
@@ -48,10 +49,12 @@ class Preprocessor:
     """The config's section of that name, by which rows that are prepared later are split as these were."""
     label_categories: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """The `categories` and `ordered` of each output whose labels came as a pandas `Categorical`."""
+    weights: tuple[Feature, ...] = field(default=(), repr=False, kw_only=True)
+    """The row weights of the outputs that have a `weight_column`. Prediction needs none of them."""
 
     @property
     def features(self) -> tuple[Feature, ...]:
-        return self.inputs + self.outputs
+        return self.inputs + self.outputs + self.weights
 
     @property
     def metadata(self) -> dict[str, Metadata]:
@@ -105,6 +108,7 @@ class Preprocessor:
             {
                 "inputs": [_feature_to_json(feature) for feature in self.inputs],
                 "outputs": [_feature_to_json(feature) for feature in self.outputs],
+                **({"weights": {each.name: each.metadata for each in self.weights}} if self.weights else {}),
                 "source": self.source_options.model_dump(mode="json", exclude_unset=True),
                 "spellings": {column: asdict(spelling) for column, spelling in self.spellings.items()},
                 "label_types": dict(self._label_types),
@@ -124,12 +128,18 @@ class Preprocessor:
         options = SourceOptions.parse(stored["source"], "source")
         census = {part: Census(**counts) for part, counts in stored.get("census", {}).items()}
         settings = stored.get("preprocessing", {})
+        weights = weights_of(outputs, stored.get("weights"))
         labels, categories = stored["label_types"], stored.get("label_categories", {})
-        return cls(inputs, outputs, options, spellings, labels, storage_options, census, settings, categories)
+        return cls(
+            inputs, outputs, options, spellings, labels, storage_options, census, settings, categories, weights=weights
+        )
 
     @cached_property
     def digest(self) -> str:
-        return json_digest([[feature.name, feature.type, feature.statistics] for feature in self.features])
+        statistics = [[feature.name, feature.type, feature.statistics] for feature in self.features]
+        # They change no tensor, but a run must not be resumed under others.
+        class_weights = [[each.name, given] for each in self.outputs if (given := each.output_options.class_weights)]
+        return json_digest(statistics + class_weights)
 
     @cached_property
     def _missing(self) -> frozenset[str]:
@@ -153,7 +163,7 @@ class Preprocessor:
         given = {"totals_row": False} if self._knows_total else {}
         given |= self.source_options.model_dump(exclude_unset=True)
         options = SourceOptions.parse({**given, "on_bad_rows": "error", "keep_empty_rows": True, **overrides}, "source")
-        labels = [feature.column for feature in self.outputs]
+        labels = [feature.column for feature in self.outputs + self.weights]
         opened = open_source(source, engine, options, storage_options or self._storage_options, optional=labels)
         for note, option in ((UNITS_NOTE, "units_row"), (TOTALS_NOTE, "totals_row")):
             if note in opened.notes and option not in overrides:
@@ -215,6 +225,7 @@ def _parse_all(parser: Parser, chunks: Iterator[Chunk]) -> list[pa.Table]:
 
 
 def _feature_to_json(feature: Feature) -> dict[str, Any]:
+    output_options = feature.output_options.model_dump(exclude_none=True)
     return {
         "name": feature.name,
         "column": feature.column,
@@ -222,10 +233,14 @@ def _feature_to_json(feature: Feature) -> dict[str, Any]:
         "version": feature.version,
         "options": feature.options.model_dump(mode="json"),
         "metadata": feature.metadata,
+        **({"output_options": output_options} if output_options else {}),
     }
 
 
 def _feature_from_json(entry: Mapping[str, Any], storage_options: Mapping[str, Any] | None) -> Feature:
     cls = FEATURES[entry["type"]]
     options = cls.Options.parse(entry["options"], f"Feature {entry['name']!r}: preprocessing")
-    return cls(entry["name"], entry["column"], entry["type"], options, entry["metadata"], storage_options)
+    own = OutputOptions.parse(entry.get("output_options"), f"Feature {entry['name']!r}")
+    return cls(
+        entry["name"], entry["column"], entry["type"], options, entry["metadata"], storage_options, output_options=own
+    )

@@ -45,6 +45,14 @@ class FeatureOptions(Options):
     missing_value_strategy: Literal["fill_with_const", "ffill", "bfill", "drop_row"] = "fill_with_const"
 
 
+class OutputOptions(Options):
+    """What only an output has. `FeatureConfig` explains and checks them."""
+
+    weight_column: str | None = None
+    class_weights: str | dict[str, float] | None = None
+    threshold: float | str | None = None
+
+
 @dataclass(frozen=True)
 class Feature(ABC):
     """One column's way from raw values to a tensor: `parse`, then `fit` on the training rows, then `encode`.
@@ -62,6 +70,7 @@ class Feature(ABC):
     """For features whose values are URLs. Never stored."""
     folder: str | None = field(default=None, repr=False)
     """The URL of the source's folder, for values that are paths relative to it. Never stored."""
+    output_options: OutputOptions = field(default_factory=OutputOptions, repr=False, kw_only=True)
 
     Options: ClassVar[Any] = FeatureOptions
     version: ClassVar[int] = 1
@@ -112,6 +121,11 @@ class Feature(ABC):
     def decode(self, predicted: np.ndarray) -> pa.Array:
         """The inverse of `encode`, for types that can be outputs."""
         raise TypeError(f"A {self.type} feature cannot be an output.")
+
+    @property
+    def weight_name(self) -> str:
+        """The tensor of this output's row weights, if it has a `weight_column`."""
+        return f"{self.name}__weight"
 
     @property
     def lazy(self) -> bool:
