@@ -4,12 +4,20 @@ from feedline._table._blocks import BLOCK_ROWS, KEY, Assignments, Block, Blocks,
 from feedline._table._cells import column_of, strings_among_numbers, table_of, text_of
 from feedline._table._narrow import narrowed
 from feedline._table._numbers import OTHER_MARK, as_numbers, decimal_evidence, not_numbers
-from feedline._table._pandas import from_ray_block, one_value, to_arrow, to_pandas
+from feedline._table._pandas import from_ray_block, one_value, time_index_of, to_arrow, to_pandas
 from feedline._table._rows import RowRange, Rows, cut, overlapping
 from feedline._table._spill import STREAM_COLUMNS, SpilledPiece, spill
 from feedline._table._text import apply_na_values, as_text, plain_text
-from feedline._table._times import as_times, order_evidence
+from feedline._table._times import as_times, order_evidence, unix_unit
 from feedline._table._unify import unify
+from feedline._table._units import (
+    TIME_OF_DAY,
+    UnitEvidence,
+    as_quantities,
+    is_typed_clock,
+    numbers_before_units,
+    unreadable_in,
+)
 from feedline._table._values import (
     MARKERS,
     TRUE,
@@ -31,6 +39,7 @@ __all__ = [
     "MARKERS",
     "OTHER_MARK",
     "STREAM_COLUMNS",
+    "TIME_OF_DAY",
     "TRUE",
     "Assignments",
     "BadValues",
@@ -41,8 +50,10 @@ __all__ = [
     "Rule",
     "Spelling",
     "SpilledPiece",
+    "UnitEvidence",
     "apply_na_values",
     "as_numbers",
+    "as_quantities",
     "as_text",
     "as_times",
     "bare_rows",
@@ -52,10 +63,12 @@ __all__ = [
     "decimal_evidence",
     "from_ray_block",
     "is_text",
+    "is_typed_clock",
     "matches",
     "narrowed",
     "not_numbers",
     "null_where",
+    "numbers_before_units",
     "one_value",
     "order_evidence",
     "overlapping",
@@ -67,7 +80,10 @@ __all__ = [
     "table_of",
     "text_of",
     "tidy",
+    "time_index_of",
     "to_arrow",
     "to_pandas",
     "unify",
+    "unix_unit",
+    "unreadable_in",
 ]

@@ -19,9 +19,11 @@ _NULLABLE = {pa.bool_(): pd.BooleanDtype(), pa.uint64(): pd.UInt64Dtype()} | {
 
 
 def to_arrow(frame: pd.DataFrame | pa.Table, columns: Collection[str] | None = None) -> pa.Table:
-    """A frame's columns by position, named as text. The index is left out."""
+    """A frame's columns by position, named as text. The index is left out, unless `columns` names it."""
     if isinstance(frame, pa.Table):
         return frame if columns is None else frame.select(list(columns))
+    if columns is not None and (index := time_index_of(frame)) in columns:
+        frame = frame.reset_index(names=index)
     names = [str(name) for name in frame.columns]
     positions = {name: position for position, name in enumerate(names)}
     chosen = list(enumerate(names)) if columns is None else [(positions[name], name) for name in columns]
@@ -29,6 +31,15 @@ def to_arrow(frame: pd.DataFrame | pa.Table, columns: Collection[str] | None = N
         return bare_rows(len(frame))
     fields, arrays = zip(*(_with_field(name, frame.iloc[:, at]) for at, name in chosen), strict=True)
     return pa.table(list(arrays), schema=pa.schema(fields))
+
+
+def time_index_of(frame: Any) -> str | None:
+    """What `reset_index` would call a pandas, Dask or Modin frame's index, if that holds times and is no column."""
+    kind = getattr(getattr(frame, "index", None), "dtype", None)
+    if not (pd.api.types.is_datetime64_any_dtype(kind) or isinstance(kind, pd.PeriodDtype)):
+        return None
+    name = "index" if frame.index.name is None else str(frame.index.name)
+    return None if name in map(str, frame.columns) else name
 
 
 def to_pandas(table: pa.Table, first_row: int = 0, *, nullable: Collection[str] = ()) -> pd.DataFrame:

@@ -4,11 +4,13 @@ import contextlib
 import re
 from collections import Counter
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline._table._clocks import TICKS
 from feedline._table._text import as_text, plain_text
 from feedline._table._values import Spelling, contiguous, matches, null_where, per_distinct, refuse, tidy
 from feedline.errors import ConfigError
@@ -41,6 +43,8 @@ _SHAPES = (
     r"(?P<year>[12]\d{3})[-/](?P<month>\d\d)",
     rf"{_NAME},?[-/ ](?P<year>\d{{4}})",
 )
+_UNIX_TIME = r"-?\d+(?:\.\d+)?(?:e\+?\d+)?"
+_YEARS_1_TO_9999 = (-62_135_596_800, 253_402_300_800)
 _FIELDS = {name for shape in _SHAPES for name in re.findall(r"<(\w+)>", shape)}
 _WORDS = {
     "month": _MONTH_NUMBERS,
@@ -89,6 +93,20 @@ def order_evidence(array: pa.Array | pa.ChunkedArray) -> Counter[str]:
     return Counter({kind: int(mask.sum()) for kind, mask in kinds.items()})
 
 
+def unix_unit(array: pa.Array | pa.ChunkedArray, known: Any = None) -> Any:
+    """The unit, by their size, if these are Unix times. Where they could be that or 2021030412, `known` decides."""
+    if pa.types.is_temporal(array.type) or pa.types.is_nested(array.type):
+        return known
+    text = tidy(plain_text(array)).drop_null()
+    if not matches(text[:16], _UNIX_TIME).all() or not len(text := text.filter(matches(text, _UNIX_TIME))):
+        return known
+    size = float(np.quantile(np.abs(text.cast(pa.float64())), 0.9))
+    evident = bool(order_evidence(text)["other"])
+    if size < 1e8:  # a spreadsheet's serial number, 20210304, or a time before 1973
+        return known if evident else None
+    return next((unit for unit, ticks in TICKS.items() if size < 1e11 * ticks), None) if evident or known else None
+
+
 def _times(array: pa.Array, spelling: Spelling, format: str | None) -> pa.StructArray:
     kind = array.type
     if pa.types.is_dictionary(kind):
@@ -99,6 +117,8 @@ def _times(array: pa.Array, spelling: Spelling, format: str | None) -> pa.Struct
     text = as_text(array)
     if format is not None:
         return per_distinct(text, partial(_parse_format, format=format))
+    if spelling.unix_unit:
+        return per_distinct(text, partial(_parse_unix, spelling=spelling))
     if (times := _iso(text)) is not None:
         return _pair(times, times)
     return per_distinct(text, partial(_parse, spelling=spelling))
@@ -126,6 +146,21 @@ def _parse(original: pa.Array, spelling: Spelling) -> pa.StructArray:
         local, instant, valid = _assemble(fields, spelling.date_order == "dmy")
     refuse(original, np.asarray(text.is_valid()) & ~valid, partial(_cause, spelling=spelling))
     return _pair(pa.array(local, _MICROS, mask=~valid), pa.array(instant, _MICROS, mask=~valid))
+
+
+def _parse_unix(original: pa.Array, spelling: Spelling) -> pa.StructArray:
+    """Numbers as instants in UTC, and the rest as any date."""
+    text = tidy(original)
+    numeric = matches(text, _UNIX_TIME)
+    seconds = np.asarray(null_where(text, ~numeric).cast(pa.float64()).fill_null(0)) / TICKS[str(spelling.unix_unit)]
+    first, last = _YEARS_1_TO_9999
+    refuse(
+        original,
+        (seconds < first) | (seconds >= last),
+        f"is not a Unix time in {spelling.unix_unit}, as the others are",
+    )
+    times = pa.array(np.round(seconds * 10**6).astype(np.int64), _MICROS)
+    return pc.if_else(numeric, _pair(times, times), _parse(null_where(original, numeric), spelling))
 
 
 def _fields(text: pa.Array) -> dict[str, np.ndarray]:
@@ -183,7 +218,7 @@ def _cause(value: str, spelling: Spelling) -> str:
             return "could have the day or the month first (set the source option `date_order` to dmy or mdy)"
         return f"is not a date in the column's order, {spelling.date_order} (the source option `date_order` sets it)"
     if matches(pa.array([value]), r"[\d.]+")[0]:
-        return "is a number, not a date (save spreadsheet serial numbers and Unix times as dates)"
+        return "is a number, not a date (save spreadsheet serial numbers as dates)"
     return "is not a date"
 
 

@@ -36,6 +36,8 @@ class Spelling:
     """Of a typed column of times."""
     delimiter: str | None = None
     """Of the file in which the marks were found."""
+    unix_unit: Literal["s", "ms", "us", "ns"] | None = None
+    """Of a column of Unix times."""
 
 
 class BadValues(DataError):

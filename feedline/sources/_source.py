@@ -98,6 +98,8 @@ class Source(ABC):
     """Whether the format has only text."""
     folder: str | None = None
     """The URL of the folder that paths among the values are relative to."""
+    time_index: str | None = None
+    """The column that a frame's `DatetimeIndex` becomes, once `look_for` is asked for it by name."""
 
     @abstractmethod
     def fingerprint(self) -> str:

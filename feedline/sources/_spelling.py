@@ -16,9 +16,11 @@ from feedline._table import (
     decimal_evidence,
     is_text,
     matches,
+    numbers_before_units,
     order_evidence,
     plain_text,
     tidy,
+    unix_unit,
 )
 from feedline.errors import DataError, FeedlineWarning
 from feedline.sources._options import SourceOptions
@@ -48,10 +50,17 @@ def evidence_in(table: pa.Table, questions: Sequence[tuple[Kind, str]]) -> Evide
     for kind, name in questions:
         column = contiguous(table[name])
         if is_text(column.type):
-            evidence[kind, name] = decimal_evidence(column) if kind == "number" else order_evidence(column)
+            evidence[kind, name] = _decimal_evidence(column) if kind == "number" else order_evidence(column)
         else:
             evidence[kind, name] = Counter(typed=len(column) - column.null_count)
     return evidence
+
+
+def _decimal_evidence(column: pa.Array) -> Counter[str]:
+    seen = decimal_evidence(column)
+    if seen["other"] and len(numbers := numbers_before_units(column)):
+        seen += decimal_evidence(numbers) + Counter({"with unit": len(numbers)})
+    return seen
 
 
 @dataclass(frozen=True)
@@ -96,7 +105,9 @@ class Speller:
                 thousands = options.thousands or OTHER_MARK[mark]
                 spellings[name] = replace(spellings[name], decimal=mark, thousands=thousands)
         for name in dates:
-            spellings[name] = replace(spellings[name], zone=self._zone(name, fallback.get(name)))
+            known = fallback.get(name)
+            unit = unix_unit(self.head[name], known.unix_unit if known else None)
+            spellings[name] = replace(spellings[name], zone=self._zone(name, known), unix_unit=unit)
         return spellings
 
     def _zone(self, name: str, known: Spelling | None) -> str | None:
@@ -145,6 +156,8 @@ class Speller:
             return known.decimal if known.thousands or known.decimal == "," else None
         elif seen["1,234"] and not seen["1.234"] and self.options.delimiter == ",":
             mark = "."
+        elif seen["1,234"] and not seen["1.234"] and seen["with unit"] and not self._expects_commas:
+            mark = "."  # 1,200 km
         elif seen["1,234"] or (seen["1.234"] and self._expects_commas):
             raise self._unclear(name, "1,234" if seen["1,234"] else "1.234")
         else:

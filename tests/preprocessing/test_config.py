@@ -169,4 +169,4 @@ def test_categories_that_look_alike_stay_apart_with_a_warning(twin):
 def test_numbers_with_a_unit_are_noted():
     frame = pd.DataFrame({"length": [f"{row % 40}.5 mm" for row in range(200)], "y": [0, 1] * 100})
     data = feedline.LocalBackend().preprocess(frame, {"output_features": [{"name": "y"}]})
-    assert any("'0.5 mm'" in note and "remove the unit" in note for note in data.notes)
+    assert any("'length' is read as a number in 'mm'" in note for note in data.notes)

@@ -1,5 +1,6 @@
 """Binary values: any two labels, or any number of spellings of true and false."""
 
+import contextlib
 import math
 from collections.abc import Iterable
 from functools import cached_property, partial
@@ -20,6 +21,8 @@ _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromk
 )
 _MOST_SPELLINGS = 64
 _OTHER = 2
+_HALF = -1
+"""How the cache holds 0.5."""
 
 
 def _plain(label: str) -> str:
@@ -39,10 +42,18 @@ def meanings(labels: Iterable[str]) -> set[bool | str]:
 
 class BinaryOptions(FeatureOptions):
     missing_value_strategy: Literal[
-        "fill_with_false", "fill_with_true", "fill_with_const", "fill_with_mode", "ffill", "bfill", "drop_row"
+        "fill_with_false",
+        "fill_with_true",
+        "fill_with_half",
+        "fill_with_const",
+        "fill_with_mode",
+        "ffill",
+        "bfill",
+        "drop_row",
     ] = "fill_with_false"  # type: ignore[assignment]
     fill_value: bool = False
     fallback_true_label: str | int | None = None
+    counts: bool = False
 
 
 @register_feature("binary")
@@ -95,6 +106,10 @@ class BinaryFeature(Feature):
             return np.float32(self._known[label])
         return super().encode_value(value, spelling)
 
+    def load(self, stored: np.ndarray) -> np.ndarray:
+        tensor = super().load(stored)
+        return np.where(stored == _HALF, np.float32(0.5), tensor) if self._fill == _HALF else tensor
+
     def decode(self, predicted: np.ndarray) -> pa.Array:
         return pa.array(self.metadata["bool2str"], pa.large_string()).take(predicted.astype(np.int8))
 
@@ -140,18 +155,28 @@ class BinaryFeature(Feature):
         return known if named is None else {_plain(str(named)): True} | known
 
     @cached_property
-    def _fill(self) -> bool:
+    def _fill(self) -> int:
         match self.options.missing_value_strategy:
             case "fill_with_false":
                 return False
             case "fill_with_true":
                 return True
+            case "fill_with_half":
+                return _HALF
             case "fill_with_const":
                 return self.options.fill_value
         return self.metadata["true_share"] > 0.5
 
     def _codes(self, labels: pa.Array) -> np.ndarray:
-        return np.array([self._known.get(_plain(label or ""), _OTHER) for label in labels.to_pylist()], np.int8)
+        return np.array([self._code(_plain(label or "")) for label in labels.to_pylist()], np.int8)
+
+    def _code(self, label: str) -> int:
+        if label not in self._known and self.options.counts:
+            if label in MARKERS:
+                return self._fill
+            with contextlib.suppress(ValueError):
+                label = "1" if float(label) >= 0.5 else "0"
+        return self._known.get(label, _OTHER)
 
 
 def _in_order(label: str) -> tuple[float, str]:

@@ -11,7 +11,7 @@ import pydantic
 
 from feedline._stats import Counts, Moments, quantiles
 from feedline._support.arrays import filled, validity
-from feedline._table import Spelling, as_numbers, is_text, null_where, plain_text
+from feedline._table import Spelling, as_numbers, as_quantities, is_text, null_where, plain_text
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, Metadata, TensorSpec, register_feature
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -27,6 +27,7 @@ class NumberOptions(FeatureOptions):
     outlier_strategy: Literal["fill_with_const", "fill_with_mean", "fill_with_mode", "clip"] | None = None
     outlier_threshold: pydantic.PositiveFloat = 3.0
     na_values: list[str] = []  # noqa: RUF012 (pydantic copies it)
+    unit: str | None = pydantic.Field(default=None, min_length=1)
     codes: bool = False
 
 
@@ -36,6 +37,8 @@ class NumberFeature(Feature):
     spelled_as = "number"
 
     def parse(self, column: pa.Array, spelling: Spelling) -> pa.Array:
+        if self.options.unit:
+            return as_quantities(column, spelling, self.options.unit, self.options.na_values)
         if self.options.na_values and is_text(column.type):
             text = plain_text(column)
             column = null_where(text, pc.is_in(text, pa.array(self.options.na_values)))
@@ -82,7 +85,7 @@ class NumberFeature(Feature):
         return encoded
 
     def encode_value(self, value: Any, spelling: Spelling) -> np.ndarray | np.generic:
-        linear = self.options.normalization != "log1p" and not self.options.outlier_strategy
+        linear = self.options.normalization != "log1p" and not (self.options.outlier_strategy or self.options.unit)
         if (
             linear
             and self.options.missing_value_strategy != "keep_nan"

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from feedline._execution import DaskTasks, RayTasks, TaskRunner, in_order, modin_frames
 from feedline._support.extras import is_instance_of
+from feedline._table import time_index_of
 from feedline.errors import DataError
 from feedline.sources._frames._in_memory import InMemoryFrame
 from feedline.sources._frames._partitioned import PartitionedFrame
@@ -28,10 +29,11 @@ def open_frame(data: Any, runner: TaskRunner, options: SourceOptions) -> Source 
         return InMemoryFrame(data.lazy().collect().to_arrow(), options)
     if is_instance_of(data, "dask.dataframe", "DataFrame"):
         on_dask = DaskTasks.for_frames_given_to(runner)
-        return PartitionedFrame(data.columns, options, on_dask, partial(on_dask.partitions, data))
+        return PartitionedFrame(data.columns, options, on_dask, partial(on_dask.partitions, data), time_index_of(data))
     if is_instance_of(data, "modin.pandas", "DataFrame"):
         on_ray = _ray_tasks_of(runner)
-        return PartitionedFrame(data.columns, options, on_ray, partial(modin_frames.partitions, on_ray, data))
+        partitions = partial(modin_frames.partitions, on_ray, data)
+        return PartitionedFrame(data.columns, options, on_ray, partitions, time_index_of(data))
     if is_instance_of(data, "ray.data", "Dataset"):
         blocks = in_order(data)
         if not blocks.count():

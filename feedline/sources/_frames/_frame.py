@@ -3,7 +3,7 @@
 import io
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ from feedline._table import apply_na_values, cut
 from feedline.errors import DataError, FeedlineError
 from feedline.sources._options import SourceOptions
 from feedline.sources._readers._reader import CHUNK_ROWS
-from feedline.sources._source import Chunk, Source, Workers
+from feedline.sources._source import Chunk, Source, Workers, normalize_name
 
 T = TypeVar("T")
 
@@ -28,14 +28,24 @@ RowsTask = Callable[[str, int, pa.Table], Any]
 class FrameSource(Source):
     untyped = False
 
-    def __init__(self, names: Sequence[Any], options: SourceOptions) -> None:
+    def __init__(self, names: Sequence[Any], options: SourceOptions, time_index: str | None = None) -> None:
         self.name = "the frame"
         self.columns = [str(name) for name in names]
         self.options = options
         self.notes = []
+        self.time_index = time_index
         if repeated := [name for name, count in Counter(self.columns).items() if count > 1]:
             places = [index + 1 for index, name in enumerate(self.columns) if name == repeated[0]]
             raise DataError(f"The frame's columns {listed(places)} have one name, {repeated[0]!r}. Rename one.")
+
+    def look_for(self, workers: Workers, names: Iterable[str] | None = None) -> None:
+        absent = set(map(normalize_name, names or ())).difference(map(normalize_name, self.columns))
+        if self.time_index and normalize_name(self.time_index) in absent:
+            self.columns = [*self.columns, self.time_index]
+
+    @property
+    def _every_column(self) -> list[str]:
+        return list(dict.fromkeys([*self.columns, self.time_index])) if self.time_index else self.columns
 
     def map(
         self,

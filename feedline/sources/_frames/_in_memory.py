@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from feedline._support.messages import listed
-from feedline._table import apply_na_values, cut, to_arrow
+from feedline._table import apply_na_values, cut, time_index_of, to_arrow
 from feedline.sources._frames._frame import FrameSource, RowsTask, content_hash, write_stream
 from feedline.sources._options import SourceOptions
 from feedline.sources._source import Workers
@@ -17,22 +17,24 @@ from feedline.sources._source import Workers
 
 class InMemoryFrame(FrameSource):
     def __init__(self, data: pd.DataFrame | pa.Table, options: SourceOptions) -> None:
-        super().__init__(data.column_names if isinstance(data, pa.Table) else data.columns, options)
+        super().__init__(
+            data.column_names if isinstance(data, pa.Table) else data.columns, options, time_index_of(data)
+        )
         self._data = data
-        levels = [] if isinstance(data, pa.Table) else data.index.names
+        levels = [] if isinstance(data, pa.Table) or self.time_index else data.index.names
         if named := [str(name) for name in levels if name is not None and name not in data.columns]:
             self.notes.append(f"The frame's index, {listed(named)}, is not read. `reset_index()` makes it a column.")
 
     @cached_property
     def _table(self) -> pa.Table:
-        return to_arrow(self._data)
+        return to_arrow(self._data, self._every_column)
 
     def fingerprint(self) -> str:
         return content_hash(self._table)
 
     def head(self, rows: int) -> pa.Table:
         return apply_na_values(
-            to_arrow(self._data[:rows] if isinstance(self._data, pa.Table) else self._data.iloc[:rows]),
+            to_arrow(self._data[:rows] if isinstance(self._data, pa.Table) else self._data.iloc[:rows], self.columns),
             self.options._missing,
         )
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from feedline._execution import Handle, TaskRunner
 from feedline._support.hashing import json_digest
 from feedline._support.messages import listed
-from feedline._table import apply_na_values, from_ray_block, to_arrow, unify
+from feedline._table import apply_na_values, from_ray_block, time_index_of, to_arrow, unify
 from feedline.errors import DataError
 from feedline.sources._frames._frame import FrameSource, RowsTask, hash_partition
 from feedline.sources._options import SourceOptions
@@ -21,14 +21,19 @@ class PartitionedFrame(FrameSource):
     """A Dask or Modin frame, or a Ray Dataset."""
 
     def __init__(
-        self, names: Sequence[Any], options: SourceOptions, runner: TaskRunner, partitions: Callable[[], list[Handle]]
+        self,
+        names: Sequence[Any],
+        options: SourceOptions,
+        runner: TaskRunner,
+        partitions: Callable[[], list[Handle]],
+        time_index: str | None = None,
     ) -> None:
-        super().__init__(names, options)
+        super().__init__(names, options, time_index)
         self._runner = runner
         self._partitions = partitions
 
     def fingerprint(self) -> str:
-        return json_digest(self._map(hash_partition, self._runner, self.columns, None))
+        return json_digest(self._map(hash_partition, self._runner, self._every_column, None))
 
     def head(self, rows: int) -> pa.Table:
         tables: list[pa.Table] = []
@@ -61,7 +66,7 @@ def _as_table(partition: pd.DataFrame | pa.Table, columns: list[str]) -> pa.Tabl
     if not len(partition):  # it may have lost its columns
         return pa.table(dict.fromkeys(columns, pa.nulls(0)))
     present = partition.column_names if isinstance(partition, pa.Table) else map(str, partition.columns)
-    if missing := set(columns).difference(present):
+    if missing := set(columns).difference(present, [time_index_of(partition)]):
         raise DataError(f"A partition of the frame has no column {listed(sorted(missing))}, which others have.")
     table = to_arrow(partition, columns)
     return from_ray_block(table) if isinstance(partition, pa.Table) else table

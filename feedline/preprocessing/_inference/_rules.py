@@ -1,11 +1,10 @@
-"""Chooses a type for each column that the config does not describe."""
+"""From a column's profile and first rows to its type and options."""
 
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from functools import cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +12,28 @@ import pyarrow.compute as pc
 
 from feedline._support.extras import installed
 from feedline._support.messages import listed
-from feedline._table import MARKERS, BadValues, as_text, contiguous, is_text, matches, order_evidence, plain_text
+from feedline._table import (
+    MARKERS,
+    contiguous,
+    is_text,
+    matches,
+    plain_text,
+)
 from feedline.errors import ConfigError, DataError
 from feedline.preprocessing._columns import ColumnChoices
 from feedline.preprocessing._config import Config, FeatureConfig
-from feedline.preprocessing._strays import Strays
+from feedline.preprocessing._inference._measures import Measure, measures_of
+from feedline.preprocessing._inference._numbers import (
+    are_codes,
+    are_unix_times,
+    has_extreme_tail,
+    may_be_codes,
+    sampled_numbers,
+)
+from feedline.preprocessing._inference._profile import has_leading_zeros, is_bytes, media_in_bytes, profiles_of
 from feedline.preprocessing.features._binary import is_truth, meanings
 from feedline.preprocessing.features._tokens import PRINTED_LIST
-from feedline.sources import Chunk, Source, Workers, looks_like, normalize_name
+from feedline.sources import Source, Workers, looks_like, normalize_name
 from feedline.split import DatetimeSplitter, Splitter, StratifySplitter
 
 INFERENCE_VERSION = 2
@@ -29,78 +42,10 @@ FIRST_INFERENCE_VERSION = 1
 """Its rules stay for good: checkpoints of release 0.1.0 do not name their types, which only these can find again."""
 
 _SAMPLE_ROWS = 10_000
-_FEW_VALUES = 32
 _MOST_NUMERIC_CLASSES = 10
 _ID_NAME = re.compile(r"(?i:^|.*[\W_])(?i:id|uuid|guid|key|index|idx|rownum|rownames?)$|.*[a-z]I[dD]$|(?i:id[\W_].*)")
-_NUMBER_OR_DATE = "number or date"
 _WITH_UNIT = r"[-+]?\d[\d.,]* ?[\pL°][\pL/²³]{0,5}"
 _MEDIA = {"image": r"(?i).*\.(png|jpe?g|bmp|gif|tiff?|webp)", "audio": r"(?i).*\.(wav|flac|ogg|mp3|aiff?)"}
-_MAGIC = {"image": (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"BM"), "audio": (b"RIFF", b"fLaC", b"OggS")}
-
-
-@dataclass(frozen=True)
-class _Profile:
-    """What must be known of a whole column: its top may be all one class, or all numbers."""
-
-    missing: int
-    values: frozenset[str] | None
-    """The distinct values, if there are few."""
-    seen: frozenset[str]
-    """The kind of each chunk."""
-    strays: Strays | None = None
-
-    @property
-    def kinds(self) -> frozenset[str]:
-        either = "date" if "date" in self.seen else "number"
-        return frozenset(either if kind == _NUMBER_OR_DATE else kind for kind in self.seen)
-
-    @classmethod
-    def of(cls, column: pa.Array) -> Self:
-        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-        if column.null_count == len(column):
-            return cls(len(column), frozenset(), frozenset(), Strays(Counter(), len(column)))
-        if pa.types.is_nested(kind) or (_is_bytes(kind) and _media_in_bytes(column)):
-            return cls(column.null_count, None, frozenset(["nested"]))
-        distinct = column.unique().drop_null()
-        distinct = distinct.dictionary_decode() if pa.types.is_dictionary(distinct.type) else distinct
-        few = frozenset(as_text(distinct).drop_null().to_pylist()) if len(distinct) <= 2 * _FEW_VALUES else None
-        declared_categorical = pa.types.is_dictionary(column.type) and pa.types.is_integer(kind)
-        found = "text" if declared_categorical else _kind_of(distinct)
-        numeric = found in ("number", _NUMBER_OR_DATE)
-        strays = None if declared_categorical else Strays.of(column, distinct, numeric=numeric)
-        return cls(column.null_count, few, frozenset(filter(None, [found])), strays)
-
-    @classmethod
-    def merge(cls, parts: Sequence[Self]) -> Self:
-        values = [part.values for part in parts if part.values is not None]
-        few = frozenset().union(*values)
-        return cls(
-            sum(part.missing for part in parts),
-            few if len(values) == len(parts) and len(few) <= _FEW_VALUES else None,
-            frozenset().union(*(part.seen for part in parts)),
-            Strays.merge([part.strays for part in parts]),
-        )
-
-
-def _kind_of(distinct: pa.Array) -> str | None:
-    kind = distinct.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        return _NUMBER_OR_DATE if _are_compact_dates(distinct) else "number"
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return "date"
-    text = as_text(distinct).drop_null()
-    if len(text) <= len(MARKERS) * 4 and {value.strip().lower() for value in text.to_pylist()} <= MARKERS:
-        return None
-    found = looks_like(text) or "text"
-    if found != "number":
-        return found
-    # Postcodes and account numbers are labels, and their leading zeros show it.
-    return "text" if _has_leading_zeros(text) else _NUMBER_OR_DATE if _are_compact_dates(text) else found
-
-
-def _are_compact_dates(values: pa.Array) -> bool:
-    """Whether numbers are all like 20210304, and so are dates if other rows of their column are."""
-    return not any(order_evidence(some)["other"] for some in (values[:4], values))
 
 
 def resolve(
@@ -111,6 +56,8 @@ def resolve(
     weights = [each.weight_column for each in config.output_features if each.weight_column is not None]
     named = [*(each.source_column for each in given), *weights, *config.columns.exclude, *config.columns.types]
     source.look_for(workers, None if config.input_features is None else named)
+    if version > FIRST_INFERENCE_VERSION and config.input_features is None and source.time_index:
+        source.look_for(workers, [source.time_index])
     choices = ColumnChoices.of(config.columns, source)
     config = choices.apply(config)
     given = [*(config.input_features or []), *config.output_features]
@@ -130,7 +77,7 @@ def resolve(
             raise ConfigError(f"{source.name} has no columns besides the outputs, so there is nothing to learn from.")
         return config, []
 
-    inference = _Inference(source, workers, list(dict.fromkeys(columns)), config, splitter)
+    inference = _Inference(source, workers, list(dict.fromkeys(columns)), config, splitter, version)
     inputs = [inference.complete(feature, output=False) for feature in config.input_features or []]
     inputs += [feature for name in others if (feature := inference.input_for(name, choices.types.get(name)))]
     outputs = [inference.complete(feature, output=True) for feature in config.output_features]
@@ -141,32 +88,19 @@ def resolve(
     ), inference.notes
 
 
-def _profile_chunks(chunks: Iterator[Chunk]) -> list[dict[str, _Profile]]:
-    return [
-        {name: _profile(chunk, name) for name in chunk.table.column_names} for chunk in chunks if chunk.table.num_rows
-    ]
-
-
-def _profile(chunk: Chunk, column: str) -> _Profile:
-    try:
-        return _Profile.of(contiguous(chunk.table[column]))
-    except BadValues as error:
-        raise DataError(f"Column {column!r}: {error}.") from None
-
-
 class _Inference:
     def __init__(
-        self, source: Source, workers: Workers, columns: list[str], config: Config, splitter: Splitter
+        self, source: Source, workers: Workers, columns: list[str], config: Config, splitter: Splitter, version: int
     ) -> None:
-        found = [each for part in source.map(_profile_chunks, workers, columns, stage="Inspecting") for each in part]
-        if not found:
-            raise DataError(f"{source.name} has no rows.")
-        self._profiles = {name: _Profile.merge([each[name] for each in found]) for name in columns}
+        self._profiles = profiles_of(source, workers, columns)
         self._head = source.head(_SAMPLE_ROWS)
         self._source = source
         self._defaults = config.defaults
         self._splitter = splitter
         self.notes: list[str] = []
+        self._first_rules = version == FIRST_INFERENCE_VERSION
+        self._measures = {} if self._first_rules else measures_of(source, workers, self._profiles, self._head)
+        self._numbers = cache(self._sampled_numbers)
 
     def complete(self, feature: FeatureConfig, *, output: bool) -> FeatureConfig:
         if feature.type is not None:
@@ -175,7 +109,8 @@ class _Inference:
         kind = self._as_split_needs(column, self._output_type(column)) if output else self._input_type(column)
         if kind == "other":
             raise ConfigError(f"No feature type fits the values of column {column!r}.")
-        options = self._options_for(column, kind) | feature.preprocessing
+        options = self._options_for(column, kind) | ({} if output else self._signal_options(column, kind))
+        options |= feature.preprocessing
         return feature.model_copy(update={"type": kind} | ({"preprocessing": options} if options else {}))
 
     def input_for(self, column: str, chosen_type: str | None) -> FeatureConfig | None:
@@ -183,13 +118,17 @@ class _Inference:
         if not chosen_type and (reason := self._reason_to_leave_out(column, kind)):
             self.notes.append(f"Column {column!r} is left out: {reason}.")
             return None
-        options = self._options_for(column, kind)
+        options = self._options_for(column, kind) | self._signal_options(column, kind)
         if kind == "number" and not self._has_default(kind, "missing_value_strategy", "fill_value"):
             options["missing_value_strategy"] = "fill_with_mean"
         settings: dict[str, Any] = {"preprocessing": options} if options else {}
         return FeatureConfig(name=column, type=kind, **settings)
 
     def _options_for(self, column: str, kind: str) -> dict[str, Any]:
+        if kind == "number" and (measure := self._measure(column)):
+            if not self._is_plain_money(column):
+                self.notes.append(f"Column {column!r} {measure.description}.")
+            return {"unit": measure.unit} | ({"na_values": list(measure.unreadable)} if measure.unreadable else {})
         if kind == "number" and (words := self._stray_words(column)):
             self.notes.append(
                 f"Column {column!r} is read as numbers, and {words.total():,} cell(s) that are not count as missing: "
@@ -202,10 +141,49 @@ class _Inference:
             return {"datetime_format": self._splitter.options.datetime_format}
         return {}
 
+    def _signal_options(self, column: str, kind: str) -> dict[str, Any]:
+        """What lets a model use more of an input than its type's defaults would."""
+        if self._first_rules:
+            return {}
+        profile = self._profiles[column]
+        options: dict[str, Any] = {}
+        if kind == "binary" and {value.strip() for value in profile.values or ()} <= {"0", "1", "0.0", "1.0"}:
+            options["counts"] = True
+        if kind == "binary" and profile.missing and not self._has_default(kind, "fill_value"):
+            options["missing_value_strategy"] = "fill_with_half"
+        if kind == "number" and has_extreme_tail(self._numbers(column)):
+            options["normalization"] = "log1p"
+        if kind == "number" and column not in self._measures and may_be_codes(self._numbers(column)):
+            options["codes"] = True
+        return {name: value for name, value in options.items() if not self._has_default(kind, name)}
+
+    def _measure(self, column: str) -> Measure | None:
+        """If the column can be read in one unit."""
+        measure = self._measures.get(column)
+        return measure if measure and measure.unit else None
+
+    def _is_plain_money(self, column: str) -> bool:
+        return self._profiles[column].kinds == {"number"} and not self._measures[column].unreadable
+
+    def _sampled_numbers(self, column: str) -> np.ndarray:
+        measure = self._measure(column)
+        return sampled_numbers(self._sample(column), measure.unit if measure else None)
+
+    def _number_type(self, column: str) -> str:
+        """Of an input that is all numbers."""
+        profile = self._profiles[column]
+        if self._first_rules or column in self._measures:
+            return "number"
+        if profile.missing and len(profile.values or ()) == 1:
+            return "category"  # Filled with its mean, it would be constant.
+        if are_unix_times(column, self._numbers(column)):
+            return "date"
+        return "category" if are_codes(column, self._numbers(column)) else "number"
+
     def _stray_words(self, column: str) -> Counter[str]:
         """The words that alone keep a column from being one of numbers."""
         profile = self._profiles[column]
-        if not (profile.strays and profile.strays.words):
+        if self._first_rules or not (profile.strays and profile.strays.words):
             return Counter()
         sample = plain_text(self._sample(column)).drop_null()
         return (
@@ -234,7 +212,9 @@ class _Inference:
         profile = self._profiles[column]
         if "nested" in profile.kinds:
             return _nested_type(self._sample(column))
-        if self._stray_words(column):
+        if (measure := self._measures.get(column)) and not measure.unit and profile.kinds == {"number"}:
+            raise DataError(f"The target {column!r} {measure.description}. Convert them, or declare its type.")
+        if self._stray_words(column) or (self._measure(column) and profile.values is None):
             return "number"
         numeric = profile.kinds == {"number"}
         if not numeric and (kind := _printed_list_type(plain_text(self._sample(column)).drop_null())):
@@ -273,9 +253,11 @@ class _Inference:
             return "date"
         if profile.values and all(map(is_truth, profile.values)) and len(meanings(profile.values)) == 2:
             return "binary"
-        if profile.kinds in ({"number"}, {"date"}):
-            return self._as_split_needs(column, next(iter(profile.kinds)))
-        if self._stray_words(column):
+        if profile.kinds == {"date"}:
+            return "date"
+        if profile.kinds == {"number"}:
+            return self._as_split_needs(column, self._number_type(column))
+        if self._measure(column) or self._stray_words(column):
             return self._as_split_needs(column, "number")
         self._note_stray_text(column)
         text = plain_text(sample).drop_null()
@@ -293,7 +275,10 @@ class _Inference:
     def _note_stray_text(self, column: str) -> None:
         """A column that is nearly all numbers, or dates, is more likely one with a typo than one of labels."""
         sample = self._sample(column)
-        if self._profiles[column].values is not None or not is_text(sample.type) or _has_leading_zeros(sample):
+        if (measure := self._measures.get(column)) and not measure.unit:
+            self.notes.append(f"Column {column!r} {measure.description}, so it is not read as a number.")
+            return
+        if self._profiles[column].values is not None or not is_text(sample.type) or has_leading_zeros(sample):
             return
         if kind := looks_like(sample, share=0.95):
             self.notes.append(
@@ -303,13 +288,15 @@ class _Inference:
         elif len(sample) and matches(text := plain_text(sample), _WITH_UNIT).mean() >= 0.95:
             self.notes.append(
                 f"Column {column!r} has values such as {text[0].as_py()!r}, so it is not read as a number. "
-                "If they are measurements, remove the unit."
+                "If they are measurements, write them in one unit."
             )
 
     def _reason_to_leave_out(self, column: str, kind: str) -> str | None:
         profile = self._profiles[column]
         if profile.values is not None and len(profile.values) <= 1 and not (profile.values and profile.missing):
             return "it is constant" if profile.values else "it is empty"
+        if kind == "number" and (measure := self._measures.get(column)) and not measure.unit:
+            return f"it {measure.description}"
         if kind == "other":
             return "no feature type fits its values"
         if kind in ("image", "audio") and not installed("PIL" if kind == "image" else "soundfile"):
@@ -319,6 +306,8 @@ class _Inference:
         return None
 
     def _is_id(self, column: str, kind: str) -> bool:
+        if kind == "number" and ((self._numbers(column) % 1).any() or self._measure(column)):
+            return False
         text = plain_text(self._sample(column)).drop_null()
         named = bool(_ID_NAME.fullmatch(column))
         # A label with a row or two to its name teaches nothing. If it is called an id as well, that settles it.
@@ -333,34 +322,18 @@ class _Inference:
         return named or (numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all()))
 
 
-def _has_leading_zeros(values: pa.Array) -> bool:
-    return bool(matches(plain_text(values), r"0\d{2,}").any())
-
-
 def _is_unspaced(text: pa.Array) -> bool:
     """Whether these are sentences in a script that puts no spaces between words."""
     letters = pc.count_substring_regex(text[:1000], r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
     return (pc.mean(letters).as_py() or 0) >= 8
 
 
-def _is_bytes(kind: pa.DataType) -> bool:
-    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
-
-
-def _media_in_bytes(values: pa.Array) -> str | None:
-    """The type that the first value's bytes suggest, or None if they are text."""
-    first = values.drop_null()[0].as_py()
-    if first.decode(errors="ignore").encode() == first and b"\0" not in first:
-        return None
-    return next((kind for kind, magic in _MAGIC.items() if first.startswith(magic)), "other")
-
-
 def _nested_type(sample: pa.Array) -> str:
     kind = sample.type
     if not len(sample):
         return "other"
-    if _is_bytes(kind):
-        return _media_in_bytes(sample) or "other"
+    if is_bytes(kind):
+        return media_in_bytes(sample) or "other"
     if not (pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)):
         return "other"
     if is_text(kind.value_type):

@@ -1,0 +1,118 @@
+"""What inference learns from every row of a column."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+
+from feedline._table import MARKERS, BadValues, as_text, contiguous, matches, order_evidence, plain_text
+from feedline.errors import DataError
+from feedline.preprocessing._inference._strays import Strays
+from feedline.sources import Chunk, Source, Workers, looks_like
+
+_FEW_VALUES = 32
+_NUMBER_OR_DATE = "number or date"
+_MAGIC = {"image": (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"BM"), "audio": (b"RIFF", b"fLaC", b"OggS")}
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What must be known of a whole column: its top may be all one class, or all numbers."""
+
+    missing: int
+    values: frozenset[str] | None
+    """The distinct values, if there are few."""
+    seen: frozenset[str]
+    """The kind of each chunk."""
+    strays: Strays | None = None
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        either = "date" if "date" in self.seen else "number"
+        return frozenset(either if kind == _NUMBER_OR_DATE else kind for kind in self.seen)
+
+    @classmethod
+    def of(cls, column: pa.Array) -> Self:
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        if column.null_count == len(column):
+            return cls(len(column), frozenset(), frozenset(), Strays(Counter(), len(column)))
+        if pa.types.is_nested(kind) or (is_bytes(kind) and media_in_bytes(column)):
+            return cls(column.null_count, None, frozenset(["nested"]))
+        distinct = column.unique().drop_null()
+        distinct = distinct.dictionary_decode() if pa.types.is_dictionary(distinct.type) else distinct
+        few = frozenset(as_text(distinct).drop_null().to_pylist()) if len(distinct) <= 2 * _FEW_VALUES else None
+        declared_categorical = pa.types.is_dictionary(column.type) and pa.types.is_integer(kind)
+        found = "text" if declared_categorical else _kind_of(distinct)
+        numeric = found in ("number", _NUMBER_OR_DATE)
+        strays = None if declared_categorical else Strays.of(column, distinct, numeric=numeric)
+        return cls(column.null_count, few, frozenset(filter(None, [found])), strays)
+
+    @classmethod
+    def merge(cls, parts: Sequence[Self]) -> Self:
+        values = [part.values for part in parts if part.values is not None]
+        few = frozenset().union(*values)
+        return cls(
+            sum(part.missing for part in parts),
+            few if len(values) == len(parts) and len(few) <= _FEW_VALUES else None,
+            frozenset().union(*(part.seen for part in parts)),
+            Strays.merge([part.strays for part in parts]),
+        )
+
+
+def _kind_of(distinct: pa.Array) -> str | None:
+    kind = distinct.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return _NUMBER_OR_DATE if _are_compact_dates(distinct) else "number"
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return "date"
+    text = as_text(distinct).drop_null()
+    if len(text) <= len(MARKERS) * 4 and {value.strip().lower() for value in text.to_pylist()} <= MARKERS:
+        return None
+    found = looks_like(text) or "text"
+    if found != "number":
+        return found
+    # Postcodes and account numbers are labels, and their leading zeros show it.
+    return "text" if has_leading_zeros(text) else _NUMBER_OR_DATE if _are_compact_dates(text) else found
+
+
+def _are_compact_dates(values: pa.Array) -> bool:
+    """Whether numbers are all like 20210304, and so are dates if other rows of their column are."""
+    return not any(order_evidence(some)["other"] for some in (values[:4], values))
+
+
+def profiles_of(source: Source, workers: Workers, columns: list[str]) -> dict[str, Profile]:
+    found = [each for part in source.map(_profile_chunks, workers, columns, stage="Inspecting") for each in part]
+    if not found:
+        raise DataError(f"{source.name} has no rows.")
+    return {name: Profile.merge([each[name] for each in found]) for name in columns}
+
+
+def _profile_chunks(chunks: Iterator[Chunk]) -> list[dict[str, Profile]]:
+    return [
+        {name: _profile(chunk, name) for name in chunk.table.column_names} for chunk in chunks if chunk.table.num_rows
+    ]
+
+
+def _profile(chunk: Chunk, column: str) -> Profile:
+    try:
+        return Profile.of(contiguous(chunk.table[column]))
+    except BadValues as error:
+        raise DataError(f"Column {column!r}: {error}.") from None
+
+
+def has_leading_zeros(values: pa.Array) -> bool:
+    return bool(matches(plain_text(values), r"0\d{2,}").any())
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
+
+
+def media_in_bytes(values: pa.Array) -> str | None:
+    """The type that the first value's bytes suggest, or None if they are text."""
+    first = values.drop_null()[0].as_py()
+    if first.decode(errors="ignore").encode() == first and b"\0" not in first:
+        return None
+    return next((kind for kind, magic in _MAGIC.items() if first.startswith(magic)), "other")
