@@ -2,7 +2,7 @@
 
 from feedline.backends._base import BACKENDS as BACKENDS, Backend, LocalBackend, create_backend, initialize_backend
 from feedline.backends._dask import DaskBackend
-from feedline.backends._from_run import prepare_from_run as prepare_from_run, prepare_to_resume as prepare_to_resume
+from feedline.backends._from_run import prepare_from_run as prepare_from_run
 from feedline.backends._guessing import Clues as Clues
 from feedline.backends._ray import RayBackend
 

@@ -9,12 +9,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from feedline._execution import PerWorker, local_cpus
+from feedline._storage import Location
 from feedline._support.extras import installed, require
 from feedline._support.registry import Registry, check_keywords
 from feedline.backends import _frameworks, _maps
 from feedline.backends._pipeline import Pipeline
 from feedline.backends._request import Request
 from feedline.backends._results import announce
+from feedline.backends._resuming import with_types_of
 from feedline.cache import Cache
 from feedline.engine import DataFrameEngine, Frame, get_engine
 from feedline.errors import ConfigError
@@ -169,6 +171,7 @@ class Backend:
         validation_set: Any = None,
         test_set: Any = None,
         preprocessor: Preprocessor | None = None,
+        resume_from: str | os.PathLike[str] | Location | None = None,
     ) -> PreparedData:
         """Split `source`, fit the features on its training rows, and cache every row's tensors.
 
@@ -181,6 +184,8 @@ class Backend:
             test_set: Likewise.
             preprocessor: A fitted one, which encodes the rows so that nothing is inferred or fitted. `config` is then
                 optional: the rows are read and split as the preprocessor's were, unless it says otherwise.
+            resume_from: A run that is about to be resumed. Types are inferred as they were for it, even if another
+                release began it.
 
         Example:
             >>> import feedline, pandas
@@ -208,6 +213,8 @@ class Backend:
             config = frozen_config(preprocessor, config)
         pipeline = self._pipeline()
         request = Request(pipeline.open(given, config), config, int(random_seed), preprocessor)
+        if resume_from is not None:
+            request = with_types_of(Location.of(resume_from, self._storage_options), request)
         return announce(pipeline.prepare(request), stacklevel=2)
 
     def append(self, data: PreparedData, source: Any) -> PreparedData:

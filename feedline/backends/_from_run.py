@@ -1,4 +1,4 @@
-"""Prepares the data with which a stored run goes on: grown since, or as it was when the run was interrupted."""
+"""Prepares a source that has grown since a run was trained on it, with the run's rows in the parts that they had."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,28 +9,26 @@ import pydantic
 from feedline._storage import Location
 from feedline.backends._base import Backend, parts_given
 from feedline.backends._guessing import Clues, guess
+from feedline.backends._repeats import refuse_repeated_rows
 from feedline.backends._replay import RecordedData, Replay
 from feedline.backends._request import Request
 from feedline.backends._results import announce
 from feedline.errors import CacheError, ConfigError, DataError
 from feedline.loader import PreparedData, file_marks
 from feedline.preprocessing import (
-    FIRST_INFERENCE_VERSION,
-    INFERENCE_VERSION,
     Config,
     PreprocessingConfig,
-    Preprocessor,
     frozen_config,
 )
-from feedline.runs import PREPROCESSOR, RECORD, read_record
+from feedline.runs import RECORD, StoredRun
 
 
 def prepare_from_run(
     backend: Backend, run: Location, given: Mapping[str, Any], config: Config, clues: Clues
 ) -> PreparedData:
     """The whole source, in which every row that `run` has seen keeps its part. `given` is as for `preprocess`."""
-    record = read_record(run)
-    preprocessor = Preprocessor.load(run / PREPROCESSOR, backend.storage_options)
+    stored = StoredRun.read(run, model_files=False)
+    record, preprocessor = stored.record, stored.preprocessor
     recorded = _recorded_data(record, run)
     if recorded:
         _check_same_rule(recorded, config, given, run)
@@ -55,23 +53,9 @@ def prepare_from_run(
         return announce(data, stacklevel=2)
     seen = [file for each in data.lineage.segments for file in (*each.files, *each.held_out_files)]
     replay.refuse_copies(new, file_marks(seen))
-    return announce(replay.append(data, new), stacklevel=2)
-
-
-def prepare_to_resume(
-    backend: Backend, types: Mapping[str, Any] | None, given: Mapping[str, Any], config: Config, seed: int
-) -> PreparedData:
-    """`preprocess`, with the types of the run whose checkpoint holds `types`. One of release 0.1.0 holds none."""
-    version = types["inference"] if types else FIRST_INFERENCE_VERSION
-    if types and version != INFERENCE_VERSION and _predicts_the_same(config, types["features"]):
-        config = Config.load(config.to_dict() | types["features"])
-    pipeline = backend._pipeline()
-    request = Request(pipeline.open(parts_given(**given), config), config, seed, inference=version)
-    return announce(pipeline.prepare(request), stacklevel=2)
-
-
-def _predicts_the_same(config: Config, features: Mapping[str, Any]) -> bool:
-    return [each.name for each in config.output_features] == [each["name"] for each in features["output_features"]]
+    grown = replay.append(data, new)
+    refuse_repeated_rows(data, grown, replay.source.name)
+    return announce(grown, stacklevel=2)
 
 
 def _recorded_data(record: Mapping[str, Any], run: Location) -> RecordedData | None:

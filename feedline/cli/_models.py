@@ -40,6 +40,10 @@ def train(
     strategy: Annotated[str | None, Option(help="horovod, ddp or auto.")] = None,
     checkpoint_every: Annotated[int | None, Option(help="Steps between checkpoints. By default, an epoch.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the run's last checkpoint.")] = False,
+    start_from: Annotated[
+        str | None,
+        Option("--from", metavar="RUN", help="Go on from this run's model and preprocessor, on DATA that has grown."),
+    ] = None,
     log: Annotated[list[str] | None, Option(help=f"Log each epoch: {', '.join(_LOGGERS)}. Repeatable.")] = None,
     seed: Seed = None,
     as_json: Json = False,
@@ -53,11 +57,12 @@ def train(
     from feedline import models
     from feedline._storage import Location
     from feedline._support import progress
-    from feedline.cli._report._writing import Stopwatch, describe, finish
+    from feedline.backends import prepare_from_run
+    from feedline.cli._report._writing import Stopwatch, clues_in, describe, finish
     from feedline.runs import RunWriter
 
     with working(), progress.listening(stopwatch := Stopwatch()):
-        config = task.load(reading, running)
+        config = task.load(reading, running, required=start_from is None)
         with running.make_backend(config.backend, num_workers=workers, strategy=strategy) as backend:
             # Made first, so that a wrong flag or a missing extra is reported before any work is done.
             trainer = backend.create_trainer(
@@ -69,11 +74,18 @@ def train(
                 learning_rate=learning_rate,
                 checkpoint_every=checkpoint_every,
                 seed=seed,
+                start_from=start_from,
                 callbacks=[_logger(name) for name in log or ()],
             )
             # Held from the start, so that a rival is refused at once and a kill at any point resumes this run.
             with RunWriter(Location.of(out, backend._storage_options), resuming=resume) as run:
-                prepared = backend.preprocess(config=config, **held_out.sources(data, task), **seeded(seed))
+                sources = held_out.sources(data, task)
+                if start_from is None:
+                    resumed = run.folder if run.continues else None
+                    prepared = backend.preprocess(config=config, resume_from=resumed, **sources, **seeded(seed))
+                else:
+                    earlier = Location.of(start_from, backend.storage_options)
+                    prepared = prepare_from_run(backend, earlier, sources, config, clues_in(earlier, seed))
                 figures = describe(data, prepared, backend)
                 history = trainer.train(prepared.train, prepared.validation, prepared.test, run, resume=resume)
                 baseline = models.baseline_scores(prepared.test) if len(prepared.test) else {}

@@ -17,6 +17,7 @@ from feedline.preprocessing._config import Config
 from feedline.preprocessing._preprocessor import Preprocessor
 from feedline.preprocessing._staging import Staged
 from feedline.preprocessing.features import Feature
+from feedline.sources import normalize_name
 
 UNKNOWN_NOTE = "They are encoded as unknown; only fitting afresh would learn them."
 """How each note on new categories ends."""
@@ -30,6 +31,7 @@ def frozen_config(preprocessor: Preprocessor, given: Config | None) -> Config:
     for role, features in (("input_features", preprocessor.inputs), ("output_features", preprocessor.outputs)):
         _check_agrees(settings.get(role) or [], features, role)
         settings[role] = [_entry(feature) for feature in features]
+    _check_columns(settings.pop("columns", {}), preprocessor)
     settings["source"] = preprocessor.source_options.model_dump(exclude_unset=True) | settings.get("source", {})
     settings["preprocessing"] = settings.get("preprocessing") or dict(preprocessor.preprocessing)
     return Config.load(settings)
@@ -57,6 +59,18 @@ def _check_agrees(entries: Sequence[Mapping[str, Any]], features: Sequence[Featu
                     f"The config gives {name!r} `{key}: {entry[key]}`, but the fitted preprocessor has "
                     f"{'none' if fitted is None else fitted}. Leave it out, or fit afresh."
                 )
+
+
+def _check_columns(section: Mapping[str, Any], preprocessor: Preprocessor) -> None:
+    excluded = set(map(normalize_name, section.get("exclude", ())))
+    types = {normalize_name(column): kind for column, kind in section.get("types", {}).items()}
+    for feature in (*preprocessor.inputs, *preprocessor.outputs):
+        column = normalize_name(feature.column)
+        if column in excluded or types.get(column, feature.type) != feature.type:
+            raise ConfigError(
+                f"The fitted preprocessor reads {feature.column!r} as a {feature.type}, so it cannot be excluded or "
+                "given another type. Leave it as it is, or fit afresh."
+            )
 
 
 def unknown_category_notes(staged: Staged, preprocessor: Preprocessor) -> list[str]:

@@ -2,6 +2,7 @@
 
 from feedline.runs._checkpoints import Checkpoint as Checkpoint
 from feedline.runs._folder import (
+    CHECKPOINTS as CHECKPOINTS,
     PREPROCESSOR as PREPROCESSOR,
     RECORD as RECORD,
     REPORT as REPORT,

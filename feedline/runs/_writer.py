@@ -68,10 +68,13 @@ class RunWriter:
     def assert_resumable(self, checkpoint: Checkpoint | None, identity: Mapping[str, Any]) -> None:
         for name, value in identity.items():
             if checkpoint and checkpoint.info.get(name) != value:
+                retyped = name == "training data" and "types" not in checkpoint.info
                 raise ConfigError(
                     f"Cannot resume {self.folder} with different {name}: its checkpoint has "
                     f"{checkpoint.info.get(name)}, and this run has {value}. Use what it was trained with, or start "
                     "afresh without resume."
+                    + retyped
+                    * " If its types were inferred, `preprocess(..., resume_from=RUN)` infers them as before."
                 )
 
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from feedline._storage import Location
 from feedline._support.progress import Stage
-from feedline.backends import Backend
+from feedline.backends import Backend, Clues
 from feedline.cli._report._figures import Figures, Reading
 from feedline.cli._report._findings import LEAK, findings
 from feedline.cli._report._page import render
@@ -56,6 +56,12 @@ def describe(data: str, prepared: PreparedData, backend: Backend) -> Figures:
     )
     columns = survey(prepared, engine)
     return Figures(columns=columns, reading=reading, digest=prepared.digest, from_cache=prepared.from_cache)
+
+
+def clues_in(run: Location, seed: int | None) -> Clues:
+    """What a run's report says of its data. A run of release 0.1.0 has no other record of that."""
+    figures = Figures.read(run, read_record(run)["checksum"])
+    return Clues(seed, figures.reading.split, figures.reading.dropped) if figures and figures.reading else Clues(seed)
 
 
 def finish(run: Location, figures: Figures, baseline: Mapping[str, Any], stopwatch: Stopwatch) -> Location:
