@@ -75,7 +75,7 @@ def test_one_changed_digit_is_damage_and_the_file_is_named(name, run):
 def test_a_sound_preprocessor_from_another_run_is_refused(run, data):
     data.preprocessor.save(run)
     with pytest.raises(CacheError, match=r"preprocessor\.json is damaged, or is from another run"):
-        command("report", run)
+        feedline.load(run)
 
 
 @pytest.mark.parametrize("when", ["at the start", "after a checkpoint"])
