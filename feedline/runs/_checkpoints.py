@@ -24,7 +24,13 @@ class Checkpoint:
 
     @classmethod
     def of(cls, state: Any, info: Mapping[str, Any] | None = None, *, allow_pickle: bool = False) -> Checkpoint:
-        """A snapshot: later changes to `state` do not reach it."""
+        """A snapshot: later changes to `state` do not reach it.
+
+        Args:
+            state: Nested tensors, arrays and plain values.
+            info: Plain JSON facts to store beside it.
+            allow_pickle: Whether to pickle any other object, rather than refuse it.
+        """
         return cls(encode_state(state, allow_pickle=allow_pickle), dict(info or {}))
 
     def state(self, *, allow_pickle: bool = False) -> Any:

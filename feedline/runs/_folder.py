@@ -50,11 +50,21 @@ class StoredRun:
 
     @classmethod
     def read(cls, location: str | os.PathLike[str] | Location, *, model_files: bool = True) -> StoredRun:
+        """Open a run, even while a trainer replaces it.
+
+        Args:
+            location: Its folder or URL.
+            model_files: If false, the model's files are neither read nor checked.
+        """
         return _read_consistently(Location.of(location), partial(_read_run, model_files=model_files))
 
 
 def read_record(location: str | os.PathLike[str] | Location) -> dict[str, Any]:
-    """A finished run's `run.json`."""
+    """A finished run's `run.json`.
+
+    Args:
+        location: The run's folder or URL.
+    """
     return _read_consistently(Location.of(location), _read_record)
 
 

@@ -39,7 +39,10 @@ class CheckpointStore:
     def add(self, checkpoint: Checkpoint, *, number: int | None = None, merit: float | None = None) -> None:
         """Write it if it is among the `keep` of highest merit, and only then remove those that no longer are.
 
-        By default its number is the next, and its merit is its number. The earlier wins a tie.
+        Args:
+            checkpoint: It becomes `last`, whether or not it is written.
+            number: By default, the next.
+            merit: By default, its number. The earlier wins a tie.
         """
         self.last = checkpoint
         if self.folder is None or self.keep == 0:

@@ -22,6 +22,10 @@ class RunWriter:
     """Holds the folder against other trainers for as long as its `with` block, which may be nested.
 
     An earlier run in the folder still opens until `finish` replaces it. Files that are no part of a run stay.
+
+    Args:
+        folder: The run's, which is made if need be.
+        resuming: Whether to go on from its checkpoints. If not, they stop counting as soon as the block is entered.
     """
 
     def __init__(self, folder: Location, *, resuming: bool) -> None:
@@ -59,13 +63,24 @@ class RunWriter:
         return self._resuming and not self._afresh
 
     def begin(self, identity: Mapping[str, Any], *, keep_checkpoints: int) -> Checkpoint | None:
-        """The checkpoint to go on from, if this is a resume. Its `info` must agree with `identity`."""
+        """The checkpoint to go on from, if this is a resume.
+
+        Args:
+            identity: What its `info` must agree with, such as the data's digest.
+            keep_checkpoints: How many of the newest stay.
+        """
         self.checkpoints.keep = keep_checkpoints
         checkpoint = self.checkpoints.latest() if self.continues else None
         self.assert_resumable(checkpoint, identity)
         return checkpoint
 
     def assert_resumable(self, checkpoint: Checkpoint | None, identity: Mapping[str, Any]) -> None:
+        """Refuse to go on from a checkpoint of other training.
+
+        Args:
+            checkpoint: The one to go on from, if any.
+            identity: What its `info` must agree with.
+        """
         for name, value in identity.items():
             if checkpoint and checkpoint.info.get(name) != value:
                 retyped = name == "training data" and "types" not in checkpoint.info
@@ -78,12 +93,23 @@ class RunWriter:
                 )
 
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Store a checkpoint, and only then remove the older ones.
+
+        Args:
+            checkpoint: Its `info` has the `step`, which numbers it.
+        """
         self._claim.assert_held()
         self._drop_earlier_checkpoints()
         self.checkpoints.add(checkpoint, number=checkpoint.info["step"])
 
     def finish(self, preprocessor: Preprocessor, files: Mapping[str, bytes], record: Mapping[str, Any]) -> None:
-        """Make the folder a run with the model's `files`, by name. `record` is plain JSON data for `run.json`."""
+        """Make the folder a finished run, in the place of any earlier one.
+
+        Args:
+            preprocessor: What the model was trained with.
+            files: The model's, by name. Each gets a checksum.
+            record: Plain JSON data for `run.json`.
+        """
         self._claim.assert_held()
         outdated = [REPORT]
         with contextlib.suppress(CacheError, ConfigError, FileNotFoundError):
