@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gzip
 import http.client
 import http.server
 import io
@@ -102,6 +103,8 @@ class Site:
     """Whether to honour `Range`, which Python's own server does not."""
     token: str | None = None
     """If set, the `Authorization` header that requests need."""
+    gzips: bool = False
+    """Whether to send files with `Content-Encoding: gzip`, whatever the client accepts."""
     served: list = field(default_factory=list)
     """The size of each ranged reply."""
 
@@ -115,6 +118,13 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
         if self.site.token and self.headers["Authorization"] != self.site.token:
             return self.send_error(403)
         path = Path(self.translate_path(self.path))
+        if self.site.gzips and path.is_file():
+            data = path.read_bytes() if path.suffix == ".gz" else gzip.compress(path.read_bytes(), mtime=0)
+            self.send_response(200)
+            self.send_header("Content-Encoding", "gzip")
+            self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            return io.BytesIO(data)
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
         if not (asked and self.site.ranges and path.is_file()):
             return super().send_head()

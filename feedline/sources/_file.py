@@ -41,7 +41,7 @@ class File:
     """Whether the file system can start reading in the middle."""
     partition: Mapping[str, Any] = field(default_factory=dict)
     """Column values that `name=value` folders give."""
-    may_lack: tuple[str, ...] = ()
+    may_lack: tuple[str, ...] = field(default=(), compare=False)
     """The columns that only later files of the source were seen to have."""
     fetched: bytes | None = field(default=None, repr=False, compare=False)
     """The stored bytes, if they have been read already."""

@@ -1,5 +1,6 @@
 """A table that is stored in files."""
 
+import bisect
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,11 +11,12 @@ import pyarrow as pa
 
 from feedline._storage import Location
 from feedline._support.hashing import json_digest
+from feedline._support.messages import listed
 from feedline._table import contiguous, unify
 from feedline.errors import DataError, SourceNotFoundError
 from feedline.sources import _tasks
 from feedline.sources._file import File
-from feedline.sources._listing import list_files, with_typed_partitions
+from feedline.sources._listing import first_changed, list_files, with_typed_partitions
 from feedline.sources._options import SourceOptions
 from feedline.sources._readers._formats import BY_SUFFIX, FORMATS, format_of
 from feedline.sources._readers._reader import Piece, Request, check_names
@@ -68,7 +70,9 @@ class FileSource(Source):
         self._reader = FORMATS[self._format].load()(self.files[0], options, optional)
         self.untyped = self._reader.untyped
         self._head: tuple[int, pa.Table] | None = None
+        self._hashed: list[tuple[File, str]] = []
         self.columns = self._survey()
+        self._allow_for_later_columns()
         limit = self._reader.surveyed_bytes
         self._may_have_more = limit is not None and (
             len(self.files) > _SURVEYED_FILES
@@ -83,6 +87,7 @@ class FileSource(Source):
 
     def fingerprint(self) -> str:
         files = [(file.key, file.fingerprint(), file.partition) for file in self.files]
+        self._hashed = [(file, found[1]) for file, found in zip(self.files, files, strict=True) if not file.stamp]
         return json_digest(files if self._reader.revision == 1 else [self._reader.revision, files])
 
     def map(
@@ -103,6 +108,7 @@ class FileSource(Source):
             return results
 
         results = self._persisting(run)
+        self._assert_unchanged()
         if not results:
             raise self._no_rows()
         return results
@@ -159,9 +165,37 @@ class FileSource(Source):
             except DataError as error:
                 better = self._reader.after(error)
                 if better is None:
+                    self._assert_unchanged()
                     raise
             self._reader, self._head = better, None
             self._publish()
+
+    def _assert_unchanged(self) -> None:
+        """Rows of two versions of a file must not pass for one table, nor be cached as the first version's."""
+        rewritten = (file for file, digest in self._hashed if file.fingerprint() != digest)
+        if file := first_changed(self.files) or next(rewritten, None):
+            raise DataError(f"{file} changed while it was being read. Try again once it has been written.") from None
+
+    def _allow_for_later_columns(self) -> None:
+        """A column that was added at some point is missing before it. One that goes away again is a mistake."""
+        names: dict[int, set[str]] = {}
+
+        def has(column: str, place: int) -> bool:
+            if place not in names:
+                file = self.files[place]
+                names[place] = set(map(normalize_name, [*self._reader.columns(file), *file.partition]))
+            return normalize_name(column) in names[place]
+
+        last = len(self.files) - 1
+        added: dict[int, list[str]] = {}
+        for column in self.columns if last and not self._reader.fills_missing_columns else ():
+            if not has(column, 0) and has(column, last):
+                added.setdefault(bisect.bisect_left(range(last), True, key=partial(has, column)), []).append(column)
+        for first, columns in sorted(added.items()):
+            self._note(
+                f"The files before {self.files[first]} have no column {listed(columns)}, so it is missing there."
+            )
+            self.files[:first] = [replace(file, may_lack=(*file.may_lack, *columns)) for file in self.files[:first]]
 
     def _survey(self) -> list[str]:
         count = min(len(self.files), _SURVEYED_FILES)
@@ -170,8 +204,10 @@ class FileSource(Source):
             file = self.files[step * (len(self.files) - 1) // max(count - 1, 1)]
             names = self._reader.columns(file)
             check_names(file, names)
-            known = set(map(normalize_name, columns))
+            known, count_before = set(map(normalize_name, columns)), len(columns)
             columns |= dict.fromkeys(name for name in [*names, *file.partition] if normalize_name(name) not in known)
+            if known and self._reader.fills_missing_columns and (added := list(columns)[count_before:]):
+                self._note(f"Column {listed(added)} first appears in later files, and is missing in rows without it.")
         if not columns:
             raise DataError(f"{self.name} is empty: it has no columns.")
         return list(columns)

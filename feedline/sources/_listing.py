@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 from feedline._storage import COMMIT_RECORD, Location, committed_files, local_version, version_of
 from feedline.errors import DataError, SourceNotFoundError
 from feedline.sources._file import COMPRESSIONS, File, check_expansion, open_zip
+from feedline.sources._spark_log import committed_paths
 
 _COMPRESSION_MAGIC = {
     rb"\x1f\x8b": "gzip",
@@ -23,6 +24,7 @@ _COMPRESSION_MAGIC = {
 }
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+_ASKED_ONE_BY_ONE = 4
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -39,10 +41,10 @@ def list_files(location: Location, suffixes: Collection[str], notes: list[str]) 
         files = [_file(file, entries[file.path]) for name, file in committed.items() if not _is_hidden(name)]
     else:
         _refuse_table_formats(location, entries, root)
+        paths = [path for path in sorted(entries, key=natural_key) if not _is_hidden(path[len(root) :], location.name)]
         files = [
             replace(_file(Location(location.fs, path), entries[path]), partition=_partition(path[len(root) :]))
-            for path in sorted(entries, key=natural_key)
-            if not _is_hidden(path[len(root) :], location.name)
+            for path in _committed(location, root, paths, notes)
         ]
         if not glob.has_magic(location.path[len(root) :]):
             files = _tables_among(files, suffixes, notes)
@@ -52,7 +54,37 @@ def list_files(location: Location, suffixes: Collection[str], notes: list[str]) 
     doubtful = files[0].suffix not in suffixes or (files[0].suffix == ".csv" and len(files) == 1)
     if doubtful and not files[0].compression:
         files = [replace(file, compression=_compression_of(file)) for file in files]
+    elif files[0].compression == "gzip" and _is_http(location):
+        # A server may call the file's own compression an encoding, which the client then undoes.
+        files = [replace(file, compression=_compression_of(replace(file, compression=None))) for file in files]
     return [inner for file in files for inner in _members(file, suffixes, notes)]
+
+
+def first_changed(files: Sequence[File]) -> File | None:
+    """A file that is no longer as it was listed, among those that have a stamp."""
+    stamped = list({file.location.path: file for file in files if file.stamp}.values())
+    folders: dict[str, Mapping[str, Any]] = {}
+    for file in stamped:
+        location = file.location
+        try:
+            if location.is_local:
+                if local_version(os.stat(location.path)) != file.stamp:
+                    return file
+                continue
+            if len(stamped) > _ASKED_ONE_BY_ONE and not _is_http(location):
+                if (parent := location.parent).path not in folders:
+                    folders[parent.path] = parent.listing()
+                if version_of(folders[parent.path].get(location.name, {})) == file.stamp:
+                    continue
+            location.fs.invalidate_cache(location.path)
+            with location.explaining("read"):
+                now = version_of(location.fs.info(location.path))
+        except (FileNotFoundError, NotADirectoryError):
+            return file
+        # A listing may give fewer of a file's marks than a request for the file does.
+        if now and not set(str(file.stamp).split("/")) <= set(now.split("/")):
+            return file
+    return None
 
 
 def natural_key(path: str) -> tuple[list[Any], str]:
@@ -110,6 +142,16 @@ def _refuse_table_formats(location: Location, paths: Collection[str], root: str)
         )
 
 
+def _committed(location: Location, root: str, paths: list[str], notes: list[str]) -> list[str]:
+    """A streaming job that fails leaves files behind, and writes their rows again."""
+    if not root or _is_http(location):
+        return paths
+    found = committed_paths(Location(location.fs, root), paths, whole=not glob.has_magic(location.path[len(root) :]))
+    if found is not None and len(found) < len(paths):
+        notes.append(f"{len(paths) - len(found):,} file(s) that Spark has not committed to {location} are not read.")
+    return paths if found is None else found
+
+
 def _is_http(location: Location) -> bool:
     return location.path.startswith(("http://", "https://"))
 
@@ -132,6 +174,8 @@ def _http_entries(location: Location) -> tuple[Mapping[str, Mapping[str, Any]], 
             headers = {**fs.kwargs.get("headers", {}), "Range": "bytes=0-0"}
             with fs.open(name, "rb", block_size=0, size=details["size"], headers=headers) as probe:
                 details["ranged"] = probe.r.status == 206
+                if probe.r.headers.get("Content-Encoding", "identity") != "identity":
+                    details["ranged"] = False
     return entries, pattern.partition("*")[0].rpartition("/")[0] if many else None
 
 

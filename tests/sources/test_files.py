@@ -1,3 +1,5 @@
+import gzip
+import json
 import os
 import socket
 import zipfile
@@ -8,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from feedline.errors import DataError, SourceNotFoundError, StorageError
-from feedline.sources import open_files, unify
+from feedline.sources import _tasks, open_files, unify
 from tests.sources.conftest import Remote, flat, places, read, sizes
 
 
@@ -50,7 +52,7 @@ def test_csv_parts_are_matched_by_name(tmp_path, write):
     assert flat(open_files(tmp_path).map(places, Remote(), ["a"]))[1] == f"{tmp_path}/part-2.csv, line 3"
 
 
-@pytest.mark.parametrize("lacking", [0, 1, 39])
+@pytest.mark.parametrize("lacking", [1, 20, 39])
 def test_a_missing_column_names_its_file(tmp_path, write, lacking):
     for part in range(40):
         write("a,c\n1,2\n" if part == lacking else "a,b,c\n1,2,3\n", f"{part}.csv")
@@ -58,6 +60,65 @@ def test_a_missing_column_names_its_file(tmp_path, write, lacking):
     assert len(source.head(100)) == len(source.read(Remote(), ["a", "c"])) == 40
     with pytest.raises(DataError, match=rf"/{lacking}\.csv has no column 'b'"):
         source.read(Remote(2))
+
+
+@pytest.mark.parametrize("first", [1, 22, 39])
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+def test_a_column_that_only_later_files_have(tmp_path, write, first, suffix):
+    for part in range(40):
+        row = {"a": "x"} | ({"b": "y"} if part >= first else {}) | {"c": "z"}
+        text = json.dumps(row) if suffix == "jsonl" else ",".join(row) + "\n" + ",".join(row.values())
+        write(parquet(**{k: [v] for k, v in row.items()}) if suffix == "parquet" else text, f"{part}.{suffix}")
+    source = open_files(tmp_path)
+    assert source.read(Remote(3))["b"].to_pylist() == [None] * first + ["y"] * (40 - first)
+    assert source.read(Remote(1), ["b"])["b"].to_pylist() == source.head(40)["b"].to_pylist()
+    assert "'b'" in source.notes[0]
+
+
+def test_only_the_files_that_spark_committed(tmp_path, write):
+    def log(name, *parts):
+        entries = [json.dumps({"path": f"file:///elsewhere/k=1/part-{n}.parquet", "action": "add"}) for n in parts]
+        write("\n".join(["v1", *entries]), f"_spark_metadata/{name}")
+
+    for part in range(5):
+        write(parquet(a=[part]), f"k=1/part-{part}.parquet")
+    log("8", 0), log("9.compact", 0, 1), log("10", 3), log(".11.tmp", 4)
+    for url in (tmp_path, tmp_path / "*/*.parquet", tmp_path / "k=1"):
+        assert read(url)["a"] == [0, 1, 3]
+    assert open_files(tmp_path).notes[0].startswith("2 file(s) that Spark has not committed")
+    (tmp_path / "k=1/part-3.parquet").unlink()
+    with pytest.raises(DataError, match=r"lacks part-3\.parquet"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("change", ["replace", "truncate", "rewrite"])
+def test_a_source_that_changes_while_it_is_read_leaves_no_entry(tmp_path, write, local, monkeypatch, change):
+    text = "x,y\n" + "".join(f"{row}.5,{row}.25\n" for row in range(100))
+    path, run = write(text), _tasks.run
+
+    def changing(*arguments):
+        monkeypatch.undo()
+        if change == "truncate":
+            os.truncate(path, len(text) // 2)
+        else:
+            write(text.replace("5", "77"), "table.csv" if change == "rewrite" else "new").replace(path)
+        return run(*arguments)
+
+    monkeypatch.setattr(_tasks, "run", changing)
+    before = len(local.cache.verify())
+    with pytest.raises(DataError, match=r"table\.csv changed while it was being read"):
+        local.preprocess(path, {"input_features": [{"name": "x", "type": "number"}]})
+    assert len(local.cache.verify()) == before
+
+
+@pytest.mark.parametrize("count", [1, 9])
+def test_a_remote_file_that_changes_while_it_is_read(s3, count):
+    s3.fs.pipe({f"{s3.url}/{part}.csv": b"a,b\n1,2\n" for part in range(count)})
+    source = open_files(s3.url, storage_options=s3.storage_options)
+    assert len(source.read(Remote())) == count
+    s3.fs.pipe(f"{s3.url}/0.csv", b"a,b\n3,4\n")
+    with pytest.raises(DataError, match=r"0\.csv changed"):
+        source.read(Remote())
 
 
 def test_small_files_are_joined(tmp_path, write):
@@ -166,6 +227,15 @@ def test_http(site, ranges):
     before = source.fingerprint()
     (site.folder / "t.csv").write_text(ROWS.replace("x", "z"))
     assert open_files(f"{site.url}/t.csv").fingerprint() != before
+
+
+def test_http_with_a_content_encoding(site):
+    site.gzips = True
+    (site.folder / "t.csv").write_text(ROWS)
+    (site.folder / "t.csv.gz").write_bytes(gzip.compress(ROWS.encode()))
+    (site.folder / "t.parquet").write_bytes(parquet(**TABLE))
+    for name in ("t.csv", "t.csv.gz", "t.parquet"):
+        assert read(f"{site.url}/{name}") == TABLE
 
 
 def test_http_failures_name_the_url_and_no_secret(site):

@@ -12,7 +12,7 @@ import pytest
 from pyarrow import orc
 
 import feedline
-from feedline.errors import DataError
+from feedline.errors import DataError, FeedlineWarning
 from feedline.sources import SourceOptions, Spelling, as_numbers, as_text, as_times, open_files
 from feedline.sources._readers import _json, _parquet
 from tests.sources.conftest import Remote, flat, places, read, sizes
@@ -119,6 +119,35 @@ def test_a_header_alone_in_parquet(tmp_path):
         read(path)
 
 
+@pytest.mark.parametrize("parallelism", [1, 3])
+def test_int96_times_far_from_now(tmp_path, parallelism):
+    times = [datetime.datetime(2021, 3, 4, 5, 6, 7, 8), datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1)]
+    for columns in ({"at": times}, {"user": [{"at": time} for time in times]}):
+        pq.write_table(pa.table(columns), path := tmp_path / "t.parquet", 1, use_deprecated_int96_timestamps=True)
+        assert read(path, parallelism) == open_files(path).head(3).to_pydict() == columns
+
+
+@pytest.mark.parametrize("parallelism", [1, 8])
+def test_pythons_nan_and_infinity_are_missing(write, parallelism):
+    values = [1.5, float("nan"), float("inf"), -float("inf")]
+    records = [{"x": x, "word": x if x != 1.5 else "NaN", "in": {"x": [x]}} for x in values]
+    expected = {"x": [1.5, None, None, None], "word": ["NaN", None, None, None]}
+    expected["in"] = [{"x": [x]} for x in expected["x"]]
+    for name, column in expected.items():
+        own = [{name: record[name]} for record in records]
+        assert read(write(json_lines(*own), "t.jsonl"), parallelism) == {name: column}
+    assert read(write(json.dumps(records), "t.json")) == expected
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "nested.jsonl", "t.json"])
+def test_keys_that_are_data_are_refused_at_once(write, name):
+    records = [
+        {"y": 1, "user": {f"k{row}": 1}} if "nested" in name else {"y": 1, f"k{row}": 1} for row in range(10_000)
+    ]
+    with pytest.raises(DataError, match=r"10,000 records have 10,00\d different keys"):
+        open_files(write(json.dumps(records) if name == "t.json" else json_lines(*records), name))
+
+
 def json_lines(*records):
     return "".join(json.dumps(record) + "\n" for record in records)
 
@@ -199,6 +228,32 @@ def test_a_workbook_as_people_keep_one(tmp_path):
     assert open_files(path, SourceOptions(sheet=0)).columns == ["Read me"]
     with pytest.raises(DataError, match=r"Unknown sheet 'Date'\. Did you mean 'Data'"):
         read(path, sheet="Date")
+
+
+def test_formulas_without_a_saved_value_are_named(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", Data=[["x", "y"], [1, 2], [3, "=A3*2"], [5, 6]])
+    with pytest.warns(FeedlineWarning, match="sheet 'Data': 1 formula.*no saved value.*'B3'"):
+        assert read(path) == {"x": [1, 3, 5], "y": [2, None, 6]}
+
+
+@pytest.mark.parametrize("cell", ["XFD1048576", "ZZ100000"])
+def test_a_stray_far_cell_is_named_at_once(tmp_path, cell):
+    book = openpyxl.load_workbook(path := workbook(tmp_path / "t.xlsx", Data=[["x", "y"], [1, 2]]))
+    book.active[cell].number_format = "0.0"
+    book.save(path)
+    assert read(path) == {"x": [1], "y": [2]}
+    book.active[cell] = "oops"
+    book.save(path)
+    with pytest.raises(DataError, match=f"sheet 'Data': cell {cell} lies far"):
+        read(path)
+
+
+def test_a_cell_merged_over_rows_holds_for_each(tmp_path):
+    rows = [["site", "y"], ["north", 1], [None, 2], ["south", 3], [None, 4]]
+    book = openpyxl.load_workbook(path := workbook(tmp_path / "t.xlsx", Data=rows))
+    book.active.merge_cells("A2:A3")
+    book.save(path)
+    assert read(path)["site"] == ["north", "north", "south", None]
 
 
 def test_spanning_html_cells(write):

@@ -71,7 +71,7 @@ SKIPPED = {
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2)], ids=["number first", "text first"])
 def test_lines_that_are_no_rows(write, tmp_path, change, order):
     clean, text = columns(table(order)), "".join(change(*table(order)))
-    sources = [open_files(write(text)) for _ in range(2)]
+    sources = list(map(open_files, [write(text)] * 2))
     assert sources[0].read(Remote(1)).to_pydict() == sources[1].read(Remote(9)).to_pydict() == clean
     assert sources[0].notes == sources[1].notes != []
     assert sources[0].head(99).to_pydict() == clean

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from feedline._table import bare_rows, table_of
+from feedline._table import bare_rows, null_where, table_of
 from feedline.errors import DataError
 from feedline.sources import _limits
 from feedline.sources._file import File
@@ -23,12 +24,18 @@ from feedline.sources._source import Chunk
 
 _LINES = Dialect(delimiter=" ", quote="")
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
+_KEY = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?')
+_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
+"""Python writes NaN and Infinity, which JSON does not have. They are missing values."""
+_SAMPLED_LINES = 32
+_SAMPLED_BYTES = 1 << 10
 _SPACE = re.compile(r"\s*")
 
 _Errors = list[tuple[int, partial[DataError]]]
 
 
 class JsonReader(WholeFileReader):
+    revision = 2
     mixes_types = True
     fills_missing_columns = True
     surveyed_bytes = 8 << 20
@@ -91,7 +98,7 @@ class JsonReader(WholeFileReader):
             raise _limits.exceeded(file, "the nesting of lists and objects", _limits.NESTING)
         try:
             while (position := _SPACE.match(document, position).end()) < len(document):  # type: ignore[union-attr]
-                value, position = json.JSONDecoder().raw_decode(document, position)
+                value, position = _DECODER.raw_decode(document, position)
                 values.append(value)
         except json.JSONDecodeError as error:
             raise DataError(
@@ -130,6 +137,7 @@ def _parse_lines(
         if _nesting(data[starts[row] : stops[row]]) > _limits.NESTING:
             place = text.place(offset + int(starts[row]))
             raise _limits.exceeded(place, "the nesting of lists and objects", _limits.NESTING)
+    _check_keys(text.file, data, starts, stops)
     if len(starts) and (raw[starts] == ord("{")).all():
         table = _parse_with_arrow(data, text_keys, int((stops - starts).max()))
         if table is not None and len(table) == len(starts):
@@ -140,7 +148,7 @@ def _parse_lines(
         if not (line := data[start:stop].strip()):
             continue
         try:
-            record, cause = json.loads(line.decode()), "is not a JSON object"
+            record, cause = _DECODER.decode(line.decode()), "is not a JSON object"
         except ValueError as error:
             record, cause = None, f"is not valid JSON ({getattr(error, 'msg', error)})"
         if isinstance(record, dict):
@@ -169,8 +177,44 @@ def _parse_with_arrow(data: bytes, text_keys: dict[str, pa.DataType], longest: i
         table.validate()
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
-    floats = [column for column in table.columns if column.type == pa.float64()]
-    return None if any((pc.max(pc.abs(column)).as_py() or 0) >= 2**53 for column in floats) else table
+    for place, field in enumerate(table.schema):
+        column = table[place]
+        if field.type == pa.float64():
+            if not pc.all(finite := pc.is_finite(column)).as_py():
+                table = table.set_column(place, field, column := null_where(column, pc.invert(finite)))
+            if (pc.max(pc.abs(column)).as_py() or 0) >= 2**53:
+                return None
+        elif field.type.num_fields and not all(map(_holds_exactly, column.chunks)):
+            return None
+    return table
+
+
+def _holds_exactly(values: pa.Array) -> bool:
+    """Whether no float inside is NaN, infinite, or perhaps a rounded integer."""
+    if pa.types.is_struct(values.type):
+        return all(map(_holds_exactly, values.flatten()))
+    if pa.types.is_list(values.type):
+        return _holds_exactly(values.flatten())
+    return values.type != pa.float64() or pc.all(pc.less(pc.abs(values), 2.0**53)).as_py() is not False
+
+
+def _check_keys(file: File, data: bytes, starts: np.ndarray, stops: np.ndarray) -> None:
+    """Count a block's keys before it is parsed, if its longest line and a few others suggest very many."""
+    if len(starts) * len(data) < _limits.SPARSE_CELLS:
+        return
+    rows = range(0, len(starts), len(starts) // _SAMPLED_LINES + 1)
+    longest = int((stops - starts).argmax())
+    sampled = Counter(key for row in rows for key in _keys(data[starts[row] : stops[row]][:_SAMPLED_BYTES]))
+    if (
+        2 * list(sampled.values()).count(1) > len(rows)
+        or data.count(b":", starts[longest], stops[longest]) > 2 * len(sampled) + 1000
+    ):
+        keys = _keys(data)
+        _limits.check_sparsity(file, len(starts), len(set(keys)), len(keys))
+
+
+def _keys(data: bytes) -> list[bytes]:
+    return [key for key, colon in _KEY.findall(data) if colon]
 
 
 def _with_text_for_times(kind: pa.DataType) -> pa.DataType:
@@ -215,7 +259,7 @@ def _document_table(file: File, document: Any) -> pa.Table:
 
 def _records_table(file: File, records: Sequence[dict[str, Any]]) -> pa.Table:
     names = dict.fromkeys(key for record in records for key in record)
-    _limits.check_columns(file, len(names))
+    _limits.check_sparsity(file, len(records), len(names), sum(map(len, records)))
     if not names:
         return bare_rows(len(records))
     try:

@@ -3,11 +3,13 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedline._table import is_text
+from feedline.errors import DataError
 from feedline.sources._file import File
 from feedline.sources._readers._reader import (
     CHUNK_BYTES,
@@ -26,13 +28,29 @@ from feedline.sources._source import Chunk
 
 _DICTIONARY_ROWS = 16_384
 """In a smaller row group, merging dictionaries later costs more than reading one saves."""
+_NANOSECONDS = pa.timestamp("ns")
 _PAGE_BYTES = 1 << 20
 _BYTES_AT_ONCE = 4 << 20
 
 
+class _FarTimes(DataError):
+    """INT96 times, such as 9999-12-31, that 64 bits of nanoseconds cannot hold. Arrow would let them wrap around."""
+
+
 class ParquetReader(Reader):
+    _int96_unit = "ns"
+
+    def after(self, error: Exception) -> Reader | None:
+        if not isinstance(error, _FarTimes):
+            return None
+        twin = self.with_options()
+        twin._int96_unit = "us"
+        return twin
+
     def columns(self, file: File) -> list[str]:
         with _opened(file) as (_, parquet):
+            if _int96_paths(parquet):
+                self.revision = 2
             return data_columns(file, parquet.schema_arrow)
 
     def cut(self, file: File, wanted: int, at_least: int) -> list[Piece]:
@@ -61,12 +79,19 @@ class ParquetReader(Reader):
             if starts[-1] >= _DICTIONARY_ROWS * metadata.num_row_groups:
                 asked = {name for name, ours in zip(names, request.columns, strict=True) if ours in request.repetitive}
                 encoded = [field.name for field in schema if field.name in asked and is_text(field.type)]
-            if encoded:
-                parquet = _parquet_file(file, source, metadata=metadata, read_dictionary=encoded)
+            reopen = partial(_parquet_file, file, source, metadata=metadata)
+            if encoded or self._int96_unit != "ns":
+                parquet = reopen(read_dictionary=encoded or None, coerce_int96_timestamp_unit=self._int96_unit)
+            # Looking at each column's physical type would cost a small file more than this.
+            doubtful = self._int96_unit == "ns" and any(map(_may_hold_int96, schema.types))
+            paths = _int96_paths(parquet) if doubtful else []
+            times = [name for name in names if any(f"{path}.".startswith(f"{name}.") for path in paths)]
             stop = starts[-1] if piece.stop is None else piece.stop
             for group, (row, end) in enumerate(itertools.pairwise(starts)):
                 if end <= piece.start or row >= stop:
                     continue
+                if times:
+                    _check_times(file, reopen(coerce_int96_timestamp_unit="ms"), group, times, schema)
                 for table in _decode(parquet, group, names, encoded, min(request.rows or CHUNK_ROWS, CHUNK_ROWS)):
                     first, last = max(row, piece.start), min(row + len(table), stop)
                     if first < last:
@@ -91,6 +116,23 @@ def _parquet_file(file: File, source: pa.NativeFile, **options: object) -> pq.Pa
     return pq.ParquetFile(
         source, pre_buffer=remote, buffer_size=(1 << 20) * local, page_checksum_verification=True, **options
     )
+
+
+def _may_hold_int96(kind: pa.DataType) -> bool:
+    return kind == _NANOSECONDS or kind.num_fields > 0
+
+
+def _int96_paths(parquet: pq.ParquetFile) -> list[str]:
+    return [column.path for column in parquet.schema if column.physical_type == "INT96"]
+
+
+def _check_times(file: File, coarse: pq.ParquetFile, group: int, names: list[str], schema: pa.Schema) -> None:
+    table = coarse.read_row_group(group, names, use_threads=False)
+    for name in names:
+        try:
+            table[name].cast(schema.field(name).type)
+        except pa.ArrowInvalid:
+            raise _FarTimes(f"{file}: column {name!r} has times before 1678 or after 2261.") from None
 
 
 def _group_starts(metadata: pq.FileMetaData) -> list[int]:

@@ -2,28 +2,31 @@
 
 import contextlib
 import io
+import warnings
 import zipfile
+import zlib
 from typing import Any
 
 from feedline._support.extras import require
 from feedline._support.messages import listed, unknown
-from feedline.errors import DataError
+from feedline.errors import DataError, FeedlineWarning
 from feedline.sources import _limits
 from feedline.sources._file import File
 from feedline.sources._readers._grid import Grid, GridReader
 from feedline.sources._readers._lines import Text
+from feedline.sources._readers._workbook_xml import WorkbookXml
 
 
 class _SheetReader(GridReader):
-    def pick(self, file: File, grids: dict[str, Grid]) -> Grid:
-        """The first grid that is not small beside the others, as a cover or a page of notes is."""
+    def pick(self, file: File, grids: dict[str, Grid]) -> str:
+        """The name of the first grid that is not small beside the others, as a cover or a page of notes is."""
         sizes = {name: sum(cell != "" for row in grid for cell in row) for name, grid in grids.items()}
         if not any(sizes.values()):
             raise DataError(f"{file} is empty: it holds no table.")
         name = next(name for name, size in sizes.items() if 4 * size >= max(sizes.values()))
         if others := [other for other, size in sizes.items() if size and other != name]:
             self.notes.append(f"{file}: {name!r} is read, not {listed(others)} (the source option `sheet`).")
-        return grids[name]
+        return name
 
     def chosen(self, file: File, names: list[str]) -> list[str]:
         """The name that the option `sheet` means, or all of them."""
@@ -49,9 +52,20 @@ class ExcelReader(_SheetReader):
             names = self.chosen(file, book.sheet_names)
             shown = {sheet.name for sheet in book.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible}
             names = [name for name in names if name in shown] or names
-            return self.pick(file, {name: _cells(book.get_sheet_by_name(name)) for name in names})
-        except calamine.CalamineError as error:
+            xml = WorkbookXml(data)
+            unsaved = {name: xml.check_sheet(f"{file}, sheet {name!r}", name) for name in names}
+            grids = {name: _cells(book.get_sheet_by_name(name), unsaved[name]) for name in names}
+        except (calamine.CalamineError, zipfile.BadZipFile, zlib.error) as error:
             raise file.damaged("workbook", error) from None
+        name = self.pick(file, grids)
+        if cells := [cell for cell, _, _ in unsaved[name]]:
+            note = (
+                f"{file}, sheet {name!r}: {len(cells):,} formula(s) have no saved value, and are read as missing: "
+                f"{listed(cells, 3)}. Open the workbook in a spreadsheet and save it, so that they are worked out."
+            )
+            self.notes.append(note)
+            warnings.warn(note, FeedlineWarning, stacklevel=2)
+        return grids[name]
 
 
 class HtmlReader(_SheetReader):
@@ -64,7 +78,8 @@ class HtmlReader(_SheetReader):
         for line_break in page.iter("br"):
             line_break.tail = " " + (line_break.tail or "")
         tables = {f"table {place}": table for place, table in enumerate(page.xpath("//table[not(.//table)]"))}
-        return self.pick(file, {name: _table_cells(file, tables[name]) for name in self.chosen(file, list(tables))})
+        grids = {name: _table_cells(file, tables[name]) for name in self.chosen(file, list(tables))}
+        return grids[self.pick(file, grids)]
 
 
 def _table_cells(file: File, table: Any) -> Grid:
@@ -90,5 +105,15 @@ def _span(cell: Any, side: str) -> int:
     return max(int(span), 1) if span.isdecimal() else 1
 
 
-def _cells(sheet: Any) -> Grid:
-    return sheet.to_python(skip_empty_area=False) if sheet.height else []
+def _cells(sheet: Any, unsaved: list[tuple[str, int, int]]) -> Grid:
+    """A cell that is merged over several rows repeats, as it does in a web page."""
+    grid = sheet.to_python(skip_empty_area=False) if sheet.height else []
+    for _, row, column in unsaved:
+        if row < len(grid) and column < len(grid[row]):
+            grid[row][column] = ""
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or () if grid else ():
+        for row in grid[top + 1 : bottom + 1] if column < len(grid[0]) else ():
+            # Below a title or a note that is merged to give it room, there is no row.
+            if any(cell != "" for cell in row):
+                row[column] = grid[top][column]
+    return grid
