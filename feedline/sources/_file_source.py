@@ -85,6 +85,16 @@ class FileSource(Source):
         name = str(files[0]) + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
         return FileSource(name, list(files), self._given, [], ())
 
+    def match(self, name: str) -> str:
+        try:
+            return super().match(name)
+        except DataError as error:
+            numbers = [f"column_{place}" for place in range(len(self.columns))] if self._reader.numbered else []
+            if name in numbers:
+                return self.columns[numbers.index(name)]
+            hint = " If the comment that names them is no header, set the source option `header` to false."
+            raise DataError(f"{error}{hint if numbers else ''}") from None
+
     def fingerprint(self) -> str:
         files = [(file.key, file.fingerprint(), file.partition) for file in self.files]
         self._hashed = [(file, found[1]) for file, found in zip(self.files, files, strict=True) if not file.stamp]

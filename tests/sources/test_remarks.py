@@ -158,6 +158,7 @@ def test_a_header_as_numpy_saves_it(tmp_path, local, name, delimiter):
     values = np.arange(40).reshape(20, 2) * 1.5
     np.savetxt(path := tmp_path / name, values, "%g", delimiter, header=f"weight{delimiter}y", footer="the end")
     assert open_files(path).columns == ["weight", "y"]
+    assert delimiter != " " or open_files(path).match("column_1") == "y"
     old = {"input_features": [{"name": "# weight", "type": "number"}]}
     preprocessor = local.preprocess(training_set=path, config=old).preprocessor
     assert preprocessor.metadata["# weight"]["mean"] == values[:, 0].mean()

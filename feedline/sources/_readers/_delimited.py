@@ -60,6 +60,7 @@ class DelimitedReader(Reader):
         # Files that begin with the same header need no detection of their own.
         self._top = text.read(0, self._table.start) if layout.header else b""
         self.notes = list(layout.notes)
+        self.numbered = layout.commented
         if self._table.totals:
             self.notes.append(TOTALS_NOTE)
         found = {"header": layout.header, "skip_rows": layout.top, "totals_row": self._table.totals}

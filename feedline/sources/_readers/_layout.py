@@ -50,6 +50,8 @@ class Layout:
     notes: tuple[str, ...]
     remarks: Remarks | None
     """None if the user wants every line read as a row."""
+    commented: bool
+    """Whether the header is a comment whose mark is a field of its own, as in `# x y`."""
 
     @property
     def width(self) -> int:
@@ -92,8 +94,9 @@ def find_layout(where: object, grid: Sequence[Row], options: SourceOptions, opti
         notes += [UNITS_NOTE] * (first_row > top + 1)
     rows = [grid[i] for i in [top, *below] if i >= first_row and len(grid[i]) == len(first)]
     labels = _labels(first) if header else [""] * len(first)
-    if header and labels[0] != first[0].strip():
-        notes.append(f"The header is written as a comment, so the first column is {labels[0]!r}, not {first[0]!r}.")
+    commented = header and grid[top][0] == "#" != first[0]
+    if commented or (header and labels[0] != first[0].strip()):
+        notes.append(f"The header is written as a comment. Without its mark, the first column is {labels[0]!r}.")
     used = [place for place, label in enumerate(labels) if label or any(row[place].strip() for row in rows)] or [0]
     kept = list(range(used[0] if header else 0, used[-1] + 1))
     if options.names and len(options.names) == len(first) != len(kept):
@@ -113,7 +116,7 @@ def find_layout(where: object, grid: Sequence[Row], options: SourceOptions, opti
         sample = [grid[i] for i in filled if i >= first_row]
         totals = options.totals_row is not False
         remarks = Remarks.of(above, first if header else (), sample, *_span(fields, spare), totals=totals)
-    return Layout(fields, spare, top, first_row, header, tuple(notes), remarks)
+    return Layout(fields, spare, top, first_row, header, tuple(notes), remarks, commented)
 
 
 def _span(fields: Sequence[str | None], spare: Collection[int]) -> tuple[int, int]:

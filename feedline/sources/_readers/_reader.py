@@ -71,6 +71,8 @@ class Reader(ABC):
 
     revision = 1
     """Part of the cache's key: raise it when the same file would give other rows."""
+    numbered = False
+    """Whether the header may be a mere comment, so that the columns also answer to `column_0` and so on."""
     untyped: ClassVar[bool] = False
     mixes_types: ClassVar[bool] = False
     """Whether each value has a type of its own, so that its columns come from `table_of`."""
