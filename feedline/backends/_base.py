@@ -17,6 +17,7 @@ from feedline.backends._pipeline import Pipeline
 from feedline.backends._request import Request
 from feedline.backends._results import announce
 from feedline.backends._resuming import with_types_of
+from feedline.backends._typed_frames import typed_frame
 from feedline.cache import Cache
 from feedline.engine import DataFrameEngine, Frame, get_engine
 from feedline.errors import ConfigError
@@ -24,7 +25,7 @@ from feedline.loader import PreparedData
 from feedline.models import TrainerSettings, check_section
 from feedline.predict import Predictor
 from feedline.preprocessing import Config, Feature, Preprocessor, frozen_config
-from feedline.sources import Source
+from feedline.sources import Source, is_database
 from feedline.split import TEST, TRAIN, VALIDATION
 
 if TYPE_CHECKING:
@@ -161,6 +162,25 @@ class Backend:
                 "Set its `preprocessing.in_memory` to true, or use LocalBackend."
             )
 
+    def read(self, source: Any, **source_options: Any) -> Frame:
+        """The source as a frame of the engine's own library, with numbers, dates and flags where inference finds them.
+
+        The workers read it, and hold its partitions. Its index is each row's position.
+
+        Args:
+            source: Anything that `preprocess` takes.
+            **source_options: As in the config's `source` section, such as `delimiter`, `query` or `version`.
+
+        Example:
+            >>> import feedline, pathlib
+            >>> _ = pathlib.Path("sales.csv").write_text("zip;price;paid\\n01067;1,5;yes\\n80331;2,25;no\\n")
+            >>> feedline.LocalBackend(cache_dir="cache").read("sales.csv").to_dict("list")
+            {'zip': ['01067', '80331'], 'price': [1.5, 2.25], 'paid': [True, False]}
+        """
+        config = Config.load({"source": source_options})
+        (opened,) = self._pipeline().open({None: source}, config).values()
+        return typed_frame(opened, self.df_engine, self.cache)
+
     def preprocess(
         self,
         source: Any = None,
@@ -217,7 +237,7 @@ class Backend:
             request = with_types_of(Location.of(resume_from, self._storage_options), request)
         return announce(pipeline.prepare(request), stacklevel=2)
 
-    def append(self, data: PreparedData, source: Any) -> PreparedData:
+    def append(self, data: PreparedData, source: Any, **source_options: Any) -> PreparedData:
         """`data`'s rows as they are, and then `source`'s, split by the same rule and encoded by the same preprocessor.
 
         Only the new rows are read and written. No old row changes its part, and `data` stays usable.
@@ -225,6 +245,8 @@ class Backend:
         Args:
             data: What `preprocess` or `append` returned.
             source: The new rows alone, in any form that `preprocess` takes.
+            **source_options: Where `source` is read differently from `data`'s, such as its `query` or `version`.
+                A database is by default asked `data`'s query.
 
         Example:
             >>> import feedline, pandas
@@ -236,7 +258,11 @@ class Backend:
         """
         if not isinstance(data, PreparedData):
             raise ConfigError(f"`data` must be what `preprocess` or `append` returned, not a {type(data).__name__}.")
-        pipeline, config = self._pipeline(), frozen_config(data.preprocessor, data.config)
+        earlier = data.config.source
+        options = earlier.for_other_sources().model_dump(exclude_unset=True)
+        options |= {"query": earlier.query} if is_database(source) else {}
+        given = Config.load(data.config.to_dict() | {"source": options | source_options})
+        pipeline, config = self._pipeline(), frozen_config(data.preprocessor, given)
         (opened,) = pipeline.open({None: source}, config).values()
         return announce(pipeline.prepare(Request.after(data, opened, config)), stacklevel=2)
 

@@ -19,7 +19,7 @@ from feedline.preprocessing import (
     Preprocessor,
     Sources,
 )
-from feedline.sources import Chunk, Source
+from feedline.sources import SELECTING_OPTIONS, Chunk, Source
 from feedline.split import TRAIN
 
 
@@ -68,7 +68,7 @@ class Request:
         infers = config.input_features is None or any(feature.type is None for feature in features)
         key = {
             "sources": self.fingerprints,
-            "config": config.model_dump(mode="json", include=DATA_SECTIONS),
+            "config": config.model_dump(mode="json", include=DATA_SECTIONS, exclude={"source": set(SELECTING_OPTIONS)}),
             "seed": self.seed,
             "format": [cache_format, 1],
             "inference": self.inference if infers else FIRST_INFERENCE_VERSION,

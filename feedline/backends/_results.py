@@ -13,7 +13,7 @@ from feedline.engine import DataFrameEngine
 from feedline.errors import CacheError
 from feedline.loader import Lineage, PreparedData, Segment, lane_count, open_prepared
 from feedline.preprocessing import DATA_SECTIONS, UNKNOWN_NOTE, Census, Config, Preprocessor, Staged
-from feedline.sources import Chunk, File, FileSource, Source
+from feedline.sources import SELECTING_OPTIONS, Chunk, File, FileSource, Source
 
 logger = logging.getLogger("feedline")
 
@@ -31,6 +31,8 @@ def manifest_of(
     census = written.census
     if request.earlier:
         census = {part: Census.merge([request.earlier.preprocessor.census[part], own]) for part, own in census.items()}
+    if config.source.model_fields_set & SELECTING_OPTIONS:
+        config = config.model_copy(update={"source": config.source.for_other_sources()})
     return Manifest(
         attempt=written.folder.name,
         cache_format=written.cache_format,

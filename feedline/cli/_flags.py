@@ -77,6 +77,8 @@ class Reading:
     skip_spaces: Annotated[bool | None, _reading("Whether to ignore spaces after a delimiter.")] = None
     sheet: Annotated[str | None, _reading("A workbook's sheet or a page's table: name, or index from 0.")] = None
     widths: Annotated[list[str] | None, _reading("Field widths of fixed-width text, with commas between.")] = None
+    query: Annotated[str | None, _reading("The SELECT to read from a sqlite:/// or postgresql:// URL.")] = None
+    version: Annotated[str | None, _reading("A Delta table's version; an Iceberg snapshot id, branch or tag.")] = None
 
     def options(self) -> dict[str, Any]:
         given = {name: value for name, value in vars(self).items() if value not in (None, [])}

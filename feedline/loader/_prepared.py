@@ -100,6 +100,8 @@ def open_prepared(
     )
     others = {name: section for name, section in given.to_dict().items() if name not in DATA_SECTIONS}
     others.pop("columns", None)  # the manifest's features have taken it in
+    if given.source.query or given.source.version is not None:  # which an entry does not keep
+        others["source"] = given.to_dict()["source"]
     config = Config.parse({**manifest.config, **others}, "config")
     return PreparedData(
         train, validation, test, preprocessor, config, from_cache, manifest.dropped, tuple(manifest.notes)

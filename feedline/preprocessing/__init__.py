@@ -9,6 +9,7 @@ from feedline.preprocessing._config import (
     TypeDefaults as TypeDefaults,
     build_features as build_features,
 )
+from feedline.preprocessing._converting import TextConverter as TextConverter
 from feedline.preprocessing._encoding import (
     ROW as ROW,
     Encoder as Encoder,

@@ -52,6 +52,10 @@ class Preprocessor:
     weights: tuple[Feature, ...] = field(default=(), repr=False, kw_only=True)
     """The row weights of the outputs that have a `weight_column`. Prediction needs none of them."""
 
+    def __post_init__(self) -> None:
+        # Or else new data would be read at training's version, and a stranger's run could bring its own SQL.
+        object.__setattr__(self, "source_options", self.source_options.for_other_sources())
+
     @property
     def features(self) -> tuple[Feature, ...]:
         return self.inputs + self.outputs + self.weights

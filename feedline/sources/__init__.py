@@ -6,11 +6,12 @@ from feedline.sources._file_source import FileSource as FileSource, open_files
 from feedline.sources._frames import by_position as by_position
 from feedline.sources._listing import natural_key as natural_key
 from feedline.sources._open import open_source as open_source
-from feedline.sources._options import SourceOptions
+from feedline.sources._options import SELECTING_OPTIONS as SELECTING_OPTIONS, SourceOptions
 from feedline.sources._readers._layout import TOTALS_NOTE as TOTALS_NOTE, UNITS_NOTE as UNITS_NOTE
 from feedline.sources._readers._reader import CHUNK_ROWS as CHUNK_ROWS
 from feedline.sources._source import Chunk, InProcess, Source, Workers, normalize_name as normalize_name
 from feedline.sources._spelling import looks_like
+from feedline.sources._warehouses import is_database as is_database
 
 __all__ = [
     "BadValues",

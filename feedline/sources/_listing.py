@@ -23,8 +23,11 @@ _COMPRESSION_MAGIC = {
     rb"PK\x03\x04": "zip",
 }
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
-_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _ASKED_ONE_BY_ONE = 4
+_TABLE_LOGS = {
+    "_delta_log": "a Delta Lake table, whose files may hold deleted rows. Give its folder alone as the source",
+    ".hoodie": "a Hudi table, whose files may hold deleted rows. Open it with Spark, and pass the frame",
+}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -136,10 +139,7 @@ def _refuse_table_formats(location: Location, paths: Collection[str], root: str)
     """These keep the files of deleted and rewritten rows, and only their log knows which."""
     logs = {path[len(root) + 1 :].partition("/")[0] for path in paths} & _TABLE_LOGS.keys()
     if logs and not glob.has_magic(location.path[len(root) :]):
-        raise DataError(
-            f"{location} is a {_TABLE_LOGS[logs.pop()]} table, whose files may hold deleted rows. Open it with Spark "
-            "or another reader that knows the format, and pass the frame."
-        )
+        raise DataError(f"{location} is {_TABLE_LOGS[logs.pop()]}.")
 
 
 def _committed(location: Location, root: str, paths: list[str], notes: list[str]) -> list[str]:

@@ -10,8 +10,13 @@ from feedline._support.options import Options
 
 _NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.([0-9]+))?")
 
+SELECTING_OPTIONS = frozenset({"query", "version"})
+"""They choose one source's rows, which its fingerprint stands for. No cache entry or preprocessor keeps them."""
+
 
 class SourceOptions(Options):
+    """How a source is read: the config's `source` section. Each field's description says what it overrides."""
+
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
 
     names: list[str] | None = pydantic.Field(default=None, description="Names for the columns, in order.")
@@ -50,6 +55,14 @@ class SourceOptions(Options):
     widths: list[pydantic.PositiveInt] | None = pydantic.Field(
         default=None, description="Field widths of fixed-width text."
     )
+    query: str | None = pydantic.Field(default=None, description="The SELECT whose rows are read from a database.")
+    version: pydantic.StrictInt | str | None = pydantic.Field(
+        default=None, description="A Delta Lake table's version, or an Iceberg table's snapshot id, branch or tag."
+    )
+
+    def for_other_sources(self) -> Self:
+        """These options without `query` and `version`, which must not choose the rows of later data."""
+        return self.parse(self.model_dump(exclude_unset=True, exclude=set(SELECTING_OPTIONS)), "source")
 
     @property
     def _missing(self) -> list[str]:
@@ -63,6 +76,13 @@ class SourceOptions(Options):
             found.append(f"{whole}.{fraction}" if fraction else whole)
             found += [whole + mark + fraction.ljust(count, "0") for mark in places for count in places[mark]]
         return list(dict.fromkeys(found))
+
+    @pydantic.field_validator("version")
+    @classmethod
+    def _digits_are_a_number(cls, value: int | str | None) -> int | str | None:
+        if value is not None and str(value).startswith("-"):
+            raise ValueError(f"a version is not negative, as {value} is. Leave it out for the current one.")
+        return int(value) if isinstance(value, str) and value.isdecimal() else value
 
     @pydantic.field_validator("header", mode="before")
     @classmethod

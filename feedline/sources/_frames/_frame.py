@@ -26,17 +26,18 @@ RowsTask = Callable[[str, int, pa.Table], Any]
 
 
 class FrameSource(Source):
+    name = "the frame"
     untyped = False
 
     def __init__(self, names: Sequence[Any], options: SourceOptions, time_index: str | None = None) -> None:
-        self.name = "the frame"
         self.columns = [str(name) for name in names]
         self.options = options
         self.notes = []
         self.time_index = time_index
         if repeated := [name for name, count in Counter(self.columns).items() if count > 1]:
             places = [index + 1 for index, name in enumerate(self.columns) if name == repeated[0]]
-            raise DataError(f"The frame's columns {listed(places)} have one name, {repeated[0]!r}. Rename one.")
+            whose = f"{self.name.capitalize()}'s"
+            raise DataError(f"{whose} columns {listed(places)} have one name, {repeated[0]!r}. Rename one.")
 
     def look_for(self, workers: Workers, names: Iterable[str] | None = None) -> None:
         absent = set(map(normalize_name, names or ())).difference(map(normalize_name, self.columns))
