@@ -14,6 +14,7 @@ from feedline._support.extras import installed, require
 from feedline._support.registry import Registry, check_keywords
 from feedline.backends import _frameworks, _maps
 from feedline.backends._pipeline import Pipeline
+from feedline.backends._repeats import warn_of_files_seen
 from feedline.backends._request import Request
 from feedline.backends._results import announce
 from feedline.backends._resuming import with_types_of
@@ -264,6 +265,7 @@ class Backend:
         given = Config.load(data.config.to_dict() | {"source": options | source_options})
         pipeline, config = self._pipeline(), frozen_config(data.preprocessor, given)
         (opened,) = pipeline.open({None: source}, config).values()
+        warn_of_files_seen(data, opened)
         return announce(pipeline.prepare(Request.after(data, opened, config)), stacklevel=2)
 
     def create_trainer(self, **arguments: Any) -> ModelTrainer:

@@ -193,6 +193,9 @@ class Config(Options):
                 raise ConfigError(f"{feature.name!r} is reserved. Give the feature another name, and set its `column`.")
             if feature.type is not None:
                 self._build(feature)
+        for output in self.output_features:
+            if (strategy := output.preprocessing.get("missing_value_strategy")) in ("keep_nan", "fill_with_half"):
+                raise ConfigError(f"`{strategy}` is for inputs, and {output.name!r} is an output.")
         balanced = self.preprocessing.oversample_minority or self.preprocessing.undersample_majority
         if balanced and [feature.type or "binary" for feature in self.output_features] != ["binary"]:
             raise ConfigError("`oversample_minority` and `undersample_majority` need exactly one output, a binary one.")

@@ -9,7 +9,8 @@ import pytest
 
 import feedline
 from feedline import LocalBackend
-from feedline.errors import ConfigError, DataError
+from feedline.errors import ConfigError, DataError, FeedlineWarning
+from tests.cache import jobs, tables
 from tests.tables import MIXED, config, feature, mixed_frame, parts, row_ids, split, tensor
 
 SPLITS = [
@@ -149,3 +150,27 @@ def test_an_epoch_gives_every_row_once_in_the_same_batches_and_mixes_the_segment
     assert [np.concatenate([each["__row__"] for each in step]).tolist() for step in shares] == list(map(list, alone))
     assert sorted(np.concatenate(alone)) == row_ids(train).tolist()
     assert all(0.2 < (batch >= 3000).mean() < 0.3 for batch in alone[:-1])
+
+
+def test_files_that_are_appended_a_second_time_are_warned_of(local, tmp_path):
+    month(1).to_csv(tmp_path / "1.csv", index=False)
+    old = local.preprocess(tmp_path, MIXED)
+    month(2).to_csv(tmp_path / "2.csv", index=False)
+    with pytest.warns(FeedlineWarning, match=r"1\.csv is in the data already"):
+        local.append(old, tmp_path)
+
+
+def test_any_engine_finishes_an_append_that_was_killed(make_backend, local, tmp_path):
+    tables.frame().to_csv(source := tmp_path / "old.csv", index=False)
+    new, backend = tables.frame(100, 1), make_backend(cache_dir=tmp_path / "cache")
+    old = backend.preprocess(source, tables.CONFIG)
+    with jobs.paused("encoding", source, tmp_path / "cache", appended=new) as job:
+        job.kill()
+    grown = backend.append(old, new)
+    assert (grown.from_cache, grown.digest) == (
+        False,
+        local.append(local.preprocess(source, tables.CONFIG), new).digest,
+    )
+    assert grown.train.to_arrow()[: len(old.train)] == old.train.to_arrow()
+    raw = grown.preprocessor.transform(new)["x"].to_pylist()
+    assert tensor(grown, "x")[300:].tolist() == raw

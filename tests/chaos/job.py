@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import torch
 import xxhash
 
+import feedline
 from feedline import RayBackend
 from feedline._execution import ray_cluster
 from feedline._support import progress as _progress
@@ -76,6 +77,7 @@ def run(clock, *, address, source, folder, strategy, cache_format, output, alarm
     with RayBackend({"parallelism": 8}, trainer={"strategy": strategy, "num_workers": 2}, **options) as backend:
         with clock.phase("preprocessing"):
             data = backend.preprocess(source, CONFIG)
+            data = backend.append(data, feedline.read(source)[:600])
         with clock.phase("training"):
             trainer = backend.create_trainer(epochs=3, batch_size=256, checkpoint_every=7, seed=1)
             trainer.train(data.train, data.validation, save_path=folder / "run", resume=True)
@@ -85,7 +87,7 @@ def run(clock, *, address, source, folder, strategy, cache_format, output, alarm
 
     cache = Cache(folder / "cache")
     cache.prune()
-    assert [entry.state for entry in cache.verify()] == ["complete"]
+    assert [entry.state for entry in cache.verify()] == ["complete"] * 2
     weights = torch.cat([tensor.flatten().double() for tensor in trainer.get_model().state_dict().values()])
     predictions = pq.read_table(folder / output).to_pydict()
     return {
