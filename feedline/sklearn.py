@@ -22,7 +22,9 @@ from feedline.preprocessing import (
     has_column,
     resolve,
     stage_sources,
+    steps_for,
     unfitted_features,
+    with_steps,
 )
 from feedline.sources import Source, open_source
 from feedline.split import TRAIN
@@ -40,8 +42,8 @@ _DATE_FIELDS = ("year", "month", "day", "weekday", "day_of_year", "hour", "minut
 class FeedlineTransformer(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[name-defined]
     """Turns a table into a float64 matrix: each input feature's tensor, flattened, side by side.
 
-    It fits on all the rows that it is given and drops none, so a config's split, sampling and `drop_row` do not apply;
-    a number that would have been dropped is filled with the mean.
+    It fits on all the rows that it is given and drops none, so a config's filters, split, sampling and `drop_row`
+    do not apply; a number that would have been dropped is filled with the mean.
     Nor does it ever return a config's output features. Without a config, the features are inferred.
 
     After `fit`, `preprocessor_` is the fitted `Preprocessor`, and `categorical_` says which columns are category codes.
@@ -54,7 +56,8 @@ class FeedlineTransformer(_base.TransformerMixin, _base.BaseEstimator):  # type:
         """`X` is a two-dimensional array, or any source that Feedline reads."""
         config = Config.load(self.config or {})
         with on_threads() as engine:
-            source = open_source(_named(X), engine, config.source)
+            given = open_source(_named(X), engine, config.source)
+            source = with_steps(given, steps_for(config, given, engine, None), engine, filtered=False)
             inputs, notes = _inputs_only(config, source, engine)
             with tempfile.TemporaryDirectory(prefix="feedline-") as scratch:
                 features = unfitted_features(inputs, None)
@@ -64,9 +67,9 @@ class FeedlineTransformer(_base.TransformerMixin, _base.BaseEstimator):  # type:
             logger.info("%s", note)
         self.preprocessor_.warn_of_concerns(stacklevel=2)
 
-        self._columns = source.columns
-        self.n_features_in_ = len(source.columns)
-        self.feature_names_in_ = np.array(source.columns, object)
+        self._columns = given.columns
+        self.n_features_in_ = len(given.columns)
+        self.feature_names_in_ = np.array(given.columns, object)
         if _is_array(X):
             del self.feature_names_in_  # scikit-learn has it only for data with names of its own
         self.categorical_ = np.array(

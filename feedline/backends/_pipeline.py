@@ -20,6 +20,7 @@ from feedline.preprocessing import (
     split_rows,
     splitter_for,
     stage_sources,
+    steps_for,
     unfitted_features,
     unknown_category_notes,
 )
@@ -44,27 +45,31 @@ class Pipeline:
     def prepare(self, request: Request) -> PreparedData:
         engine, cache, seed, fitted = self.engine, self.cache, request.seed, request.fitted
 
+        # Settle the steps. Whatever reads these sources then runs them, chunk by chunk.
+        if not fitted:
+            request = replace(request, new_steps=steps_for(request.config, request.first, engine, self.storage_options))
+        sources = request.stepped_sources(engine)
+        first = next(iter(sources.values()))
+
         # Look in the cache.
         key = request.key(cache.cache_format)
         if found := self.find(request, key):
             return found
 
         # Infer the types that the config leaves open.
-        config, notes = (
-            (request.config, []) if fitted else resolve(request.config, request.first, engine, request.inference)
-        )
+        config, notes = (request.config, []) if fitted else resolve(request.config, first, engine, request.inference)
         features = self._features(request, config)
-        dependencies = dependencies_of(features, config, request.sources, engine)
+        dependencies = dependencies_of(features, config, sources, engine)
         splitter = splitter_for(config, features) if None in request.sources else None
 
         entry = EntryFolder(cache.location / key)
         with entry.attempt() as attempt:
             with cache.scratch() as scratch:
                 # Stage: the one read of the whole source. The passes after it map what it has spilled.
-                staged = stage_sources(request.sources, features, splitter, engine, scratch, fitted, request.rows)
+                staged = stage_sources(sources, features, splitter, engine, scratch, fitted, request.rows)
                 staged = sample_rows(staged, request.settings, seed)
                 staged = split_rows(staged, splitter, engine, seed)
-                preprocessor = fitted or fit_preprocessor(staged, config, request.first, self.storage_options)
+                preprocessor = fitted or fit_preprocessor(staged, config, first, self.storage_options)
                 notes += unknown_category_notes(staged, fitted) if fitted else []
                 staged = balance_rows(staged, preprocessor, request.settings, seed)
 
@@ -86,7 +91,7 @@ class Pipeline:
             return None
         config = Config.load(manifest.config)
         if manifest.dependencies != dependencies_of(
-            self._features(request, config), config, request.sources, self.engine
+            self._features(request, config), config, request.stepped_sources(self.engine), self.engine
         ):
             return None
         return prepared_from(manifest, entry, request, self.engine, self.storage_options, from_cache=True)

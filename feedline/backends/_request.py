@@ -1,7 +1,7 @@
 """What the pipeline is asked for, and what decides whether a cache entry is the answer."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,6 +18,8 @@ from feedline.preprocessing import (
     PreprocessingConfig,
     Preprocessor,
     Sources,
+    Steps,
+    with_steps,
 )
 from feedline.sources import SELECTING_OPTIONS, Chunk, Source
 from feedline.split import TRAIN
@@ -35,6 +37,8 @@ class Request:
     rows: range | None = None
     """The rows to take, if not all."""
     inference: int = INFERENCE_VERSION
+    new_steps: Steps = field(default_factory=Steps)
+    """The config's steps, if nothing is fitted yet."""
 
     @classmethod
     def after(cls, earlier: PreparedData, source: Source, config: Config) -> "Request":
@@ -47,6 +51,10 @@ class Request:
     def first(self) -> Source:
         """The only source, or else the training set."""
         return next(iter(self.sources.values()))
+
+    def stepped_sources(self, engine: DataFrameEngine) -> Sources:
+        steps = self.fitted.steps if self.fitted else self.new_steps
+        return {part: with_steps(source, steps, engine, filtered=True) for part, source in self.sources.items()}
 
     @property
     def settings(self) -> PreprocessingConfig:
@@ -75,6 +83,8 @@ class Request:
         }
         if config.columns.exclude or config.columns.types:  # only then, so that earlier releases' entries are found
             key["columns"] = [sorted(config.columns.exclude), list(config.columns.types.items())]
+        if self.new_steps:  # with the look-up tables' content
+            key["steps"] = self.new_steps.digest
         if self.earlier:
             key["after"] = [self.earlier.lineage.segments[-1].key, self.earlier.digest]
         elif self.fitted:

@@ -31,7 +31,7 @@ def inspect(
     reading: Reading,
 ) -> None:
     """Show how the data is read, and the config that is inferred from it. What it prints is YAML."""
-    from feedline.preprocessing import Parser, build_features, resolve
+    from feedline.preprocessing import Parser, build_features, resolve, steps_for, with_steps
     from feedline.sources import open_source
 
     with working():
@@ -40,24 +40,26 @@ def inspect(
         with running.make_backend(given.backend) as backend:
             engine = backend.df_engine
             source = open_source(data, engine, given.source, backend._storage_options)
+            steps = steps_for(given, source, engine, backend.storage_options)
+            source = with_steps(source, steps, engine, filtered=True)
             config, notes = resolve(given, source, engine)
             inputs, outputs = build_features(config)
             spellings = Parser.of(source, engine, inputs + outputs).spellings
             rows = sum(source.map(_count_rows, engine, source.columns[:1], stage="Counting"))
+            head = source.head(200)
     if file is not None:
-        text = json.dumps(config.to_dict(), indent=2) if file.name.lower().endswith(".json") else config.to_yaml()
+        text = json.dumps(config.to_shown_dict(), indent=2) if file.name.lower().endswith(".json") else config.to_yaml()
         file.write_bytes(text.encode())
     options = source.options.model_dump(exclude_none=True)
     notes = [*source.notes, *notes]
     if as_json:
         spelled = {column: vars(spelling) for column, spelling in spellings.items()}
-        found = {"source": options, "spellings": spelled, "notes": notes, "config": config.to_dict()}
+        found = {"source": options, "spellings": spelled, "notes": notes, "config": config.to_shown_dict()}
         print_json({"rows": rows, "columns": source.columns, **found})
         return
 
     roles = {source.match(each.column): each.type for each in inputs}
     roles |= {source.match(each.column): f"{each.type} (target)" for each in outputs}
-    head = source.head(200)
     with contextlib.redirect_stdout(io.StringIO()) as survey:
         print(f"{source.name}: {rows:,} rows, {len(source.columns):,} columns")
         print("Read with " + ", ".join(f"{name} {value!r}" for name, value in options.items() if name != "names"))

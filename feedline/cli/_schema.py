@@ -32,7 +32,9 @@ def config_schema() -> Schema:
         ColumnsConfig,
         Config,
         FeatureConfig,
+        JoinConfig,
         PreprocessingConfig,
+        StepConfig,
         TypeDefaults,
     )
     from feedline.sources import SourceOptions
@@ -40,7 +42,17 @@ def config_schema() -> Schema:
 
     features = {name: FEATURES[name].Options for name in FEATURES.names()}
     splitters = {name: SPLITTERS[name] for name in SPLITTERS.names()}
-    sections = [Config, ColumnsConfig, FeatureConfig, PreprocessingConfig, TypeDefaults, SourceOptions, TrainerSettings]
+    sections = [
+        Config,
+        ColumnsConfig,
+        StepConfig,
+        JoinConfig,
+        FeatureConfig,
+        PreprocessingConfig,
+        TypeDefaults,
+        SourceOptions,
+        TrainerSettings,
+    ]
     model_types = {name: MODELS[name].Options for name in MODELS.names() if name != USER_TYPE}
     models: dict[Any, None] = dict.fromkeys(
         [*sections, *features.values(), *model_types.values(), *(each.Options for each in splitters.values())]

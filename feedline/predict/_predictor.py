@@ -26,7 +26,16 @@ from feedline.predict import _scoring
 from feedline.predict._output import Output
 from feedline.predict._records import encode_records
 from feedline.predict._shift import warn_of_shifts
-from feedline.preprocessing import Feature, Parser, Preprocessor, RawColumns, Staged, stage, submit_encoders
+from feedline.preprocessing import (
+    Feature,
+    Parser,
+    Preprocessor,
+    RawColumns,
+    Staged,
+    stage,
+    submit_encoders,
+    without_steps,
+)
 from feedline.runs import StoredRun, open_model
 from feedline.sources import FileSource
 
@@ -181,7 +190,7 @@ class Predictor:
                 work = self._shares(data, partial(_scoring.evaluate_share, scorer))
             else:
                 labels = frozenset(feature.name for feature in self.preprocessor.outputs)
-                staged, _ = self._stage(data, source_options, features, scratch, required=labels)
+                staged, _ = self._stage(data, source_options, features, scratch, filtered=True, required=labels)
                 if not sum(staged.blocks.sizes):
                     raise DataError(f"No row of {staged.names[0]} has {listed(sorted(labels))}, so none can be scored.")
                 work = self._ranges(staged, features, partial(_scoring.evaluate_rows, scorer))
@@ -202,11 +211,12 @@ class Predictor:
         features: Sequence[Feature],
         scratch: Location,
         output: Output | None = None,
+        filtered: bool = False,
         **settings: Any,
     ) -> tuple[Staged, Parser]:
-        opened = self.preprocessor.open_source(source, self._engine, options, self._storage_options)
-        if output and isinstance(opened, FileSource):
-            output.refuse_to_replace(file.location for file in opened.files)
+        opened = self.preprocessor.open_source(source, self._engine, options, self._storage_options, filtered=filtered)
+        if output and isinstance(read := without_steps(opened), FileSource):
+            output.refuse_to_replace(file.location for file in read.files)
         parser = self.preprocessor.parser(opened, self._engine, features, **settings)
         staged = stage([(opened, parser)], self._engine, scratch)
         if not len(staged.blocks.rows):

@@ -47,6 +47,7 @@ from feedline.preprocessing._passes import (
     split_rows as split_rows,
     splitter_for as splitter_for,
     stage_sources as stage_sources,
+    steps_for as steps_for,
     unfitted_features as unfitted_features,
 )
 from feedline.preprocessing._preprocessor import Preprocessor, has_column as has_column
@@ -58,6 +59,13 @@ from feedline.preprocessing._raw import (
 from feedline.preprocessing._staging import Staged as Staged, stage as stage
 from feedline.preprocessing.features import Feature, FeatureOptions, TensorSpec, register_feature
 from feedline.preprocessing.features._base import FEATURES as FEATURES
+from feedline.preprocessing.steps import (
+    JoinConfig as JoinConfig,
+    StepConfig as StepConfig,
+    Steps as Steps,
+    with_steps as with_steps,
+    without_steps as without_steps,
+)
 
 __all__ = [
     "Config",

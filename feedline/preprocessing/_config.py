@@ -18,6 +18,7 @@ from feedline.errors import ConfigError
 from feedline.preprocessing._ludwig import without_model_keys
 from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._base import FEATURES, OutputOptions
+from feedline.preprocessing.steps import StepConfig, check_steps
 from feedline.sources import SourceOptions
 from feedline.split import Splitter, get_splitter
 
@@ -130,6 +131,7 @@ class Config(Options):
     )
     output_features: list[FeatureConfig] = []  # noqa: RUF012
     columns: ColumnsConfig = ColumnsConfig()
+    steps: list[StepConfig] = pydantic.Field(default=[], description="Joins, derived columns and filters, in order.")
     preprocessing: PreprocessingConfig = PreprocessingConfig()
     defaults: dict[str, TypeDefaults] = pydantic.Field(default={}, description="Options for every feature of a type.")
     source: SourceOptions = SourceOptions()
@@ -141,7 +143,12 @@ class Config(Options):
 
     @classmethod
     def load(cls, config: Config | Mapping[str, Any] | str | os.PathLike[str], storage_options: Any = None) -> Config:
-        """From a dict, or from a YAML or JSON file. Every mistake that needs no data is found here."""
+        """A checked config. Every mistake that needs no data is found here.
+
+        Args:
+            config: A dict, the path or URL of a YAML or JSON file, or a `Config`.
+            storage_options: What fsspec needs for that URL, such as credentials.
+        """
         if isinstance(config, str | os.PathLike):
             config = _read_file(Location.of(config, storage_options))
         if not isinstance(config, Config | Mapping):
@@ -156,11 +163,25 @@ class Config(Options):
         return self.trainer | ({"model": self.model} if self.model else {})
 
     def to_dict(self) -> dict[str, Any]:
-        """The settings that were given, as plain data that `load` takes back."""
-        return self.model_dump(mode="json", exclude_unset=True, exclude_none=False)
+        """The settings that were given, as plain data that `load` takes back. A join's frame stays as it is."""
+        settings = self.model_dump(mode="json", exclude_unset=True, exclude={"steps": {"__all__": {"join": {"table"}}}})
+        for step, dumped in zip(self.steps, settings.get("steps", []), strict=True):
+            if step.join is not None:
+                dumped["join"] = {"table": step.join.table, **dumped["join"]}
+        return settings
+
+    def to_shown_dict(self) -> dict[str, Any]:
+        """`to_dict`, with a description in place of a join's frame, and no password in its URL."""
+        settings = self.to_dict()
+        for step, dumped in zip(self.steps, settings.get("steps", []), strict=True):
+            if step.join is not None:
+                dumped["join"]["table"] = step.join.shown_table
+        return settings
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(self.to_dict(), sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+        return yaml.safe_dump(
+            self.to_shown_dict(), sort_keys=False, allow_unicode=True, default_flow_style=None, width=120
+        )
 
     def _repr_markdown_(self) -> str:
         shown = self.model_copy(
@@ -204,6 +225,7 @@ class Config(Options):
                 "`class_weights: balanced` would correct the resampled classes again. Use one of the two."
             )
         self._check_output_options()
+        check_steps(self.steps)
         self.preprocessing.splitter().validate(self)
 
     def _check_output_options(self) -> None:
@@ -236,4 +258,15 @@ def _read_file(file: Location) -> Mapping[str, Any]:
         raise ConfigError(f"Cannot parse the config file {file}: {error}") from None
     if not isinstance(content, Mapping):
         raise ConfigError(f"{file} must hold a mapping, with keys such as `output_features`.")
+    for step in content["steps"] if isinstance(content.get("steps"), list) else ():
+        if isinstance(step, dict) and isinstance(join := step.get("join"), dict) and "table" in join:
+            join["table"] = _found_beside(file, join["table"])
     return content
+
+
+def _found_beside(file: Location, table: Any) -> Any:
+    """A look-up table's relative path that leads nowhere from here is tried from the config's folder."""
+    if not (file.is_local and isinstance(table, str)) or os.path.exists(table):
+        return table
+    beside = os.path.join(file.parent.path, table)
+    return beside if os.path.exists(beside) else table

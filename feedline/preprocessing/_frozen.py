@@ -28,6 +28,11 @@ _EXAMPLES = 3
 def frozen_config(preprocessor: Preprocessor, given: Config | None) -> Config:
     """The preprocessor's features, and its way of reading and splitting wherever `given` has none of its own."""
     settings = given.to_dict() if given else {}
+    if given and given.steps and not preprocessor.steps.agree_with(given.steps):
+        raise ConfigError(
+            "The config's `steps` are not those of the fitted preprocessor, which brings its own. "
+            "Leave them out of the config, or fit afresh."
+        )
     for role, features in (("input_features", preprocessor.inputs), ("output_features", preprocessor.outputs)):
         _check_agrees(settings.get(role) or [], features, role)
         settings[role] = [_entry(feature) for feature in features]

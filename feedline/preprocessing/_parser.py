@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ import pyarrow as pa
 from feedline._table import KEY, BadValues, Spelling, contiguous
 from feedline.errors import DataError
 from feedline.preprocessing.features import Feature
+from feedline.preprocessing.steps import PASSES, SteppedSource
 from feedline.sources import Chunk, Source, Workers
 from feedline.split import Splitter, keys_of
 
@@ -43,6 +45,8 @@ class Parser:
     splitter: Splitter | None = field(default=None, repr=False)
     part: int | None = None
     """The part of every row, for data that came split."""
+    filtered: bool = False
+    """Whether the source has a filter. Its rows are dropped only here, so that the others keep their places."""
 
     @classmethod
     def of(
@@ -70,6 +74,9 @@ class Parser:
         fallback = {columns[name]: spelling for name, spelling in (known or {}).items() if name in columns}
         settled = source.spellings(workers, numbers=numbers, dates=dates, fallback=fallback) if numbers or dates else {}
         plain = Spelling(untyped=source.untyped, decimal=source.options.decimal or ".")
+        if isinstance(source, SteppedSource):
+            settings["filtered"] = source.filtered
+            settled = dict.fromkeys(source.steps.made, replace(plain, untyped=False)) | settled
         return cls(
             tuple(replace(feature, folder=source.folder) for feature in features),
             columns,
@@ -81,7 +88,7 @@ class Parser:
 
     @property
     def source_columns(self) -> list[str]:
-        return list(dict.fromkeys(self.columns.values()))
+        return [*dict.fromkeys(self.columns.values()), *([PASSES] if self.filtered else [])]
 
     @property
     def repetitive(self) -> set[str]:
@@ -99,12 +106,15 @@ class Parser:
             dropped[reason] += int(keep[positions].sum())
             keep[positions] = False
 
+        passes = np.asarray(contiguous(chunk.table[PASSES])) if self.filtered else None
+        if passes is not None:
+            drop("filtered", ~passes)
         problems: list[tuple[int, str]] = []
 
         def attempt(parse: Callable[[Any], pa.Array | None], values: Any, column: str, blank: bool) -> pa.Array | None:
             while True:
                 try:
-                    return parse(values)
+                    return parse(values) if passes is None else _parse_passing(parse, values, passes)
                 except BadValues as error:
                     if not (self.lenient and blank):
                         problems.append((int(error.positions[0]), f"column {column!r}: {error}"))
@@ -138,6 +148,19 @@ class Parser:
 
 def _parse_feature(feature: Feature, spelling: Spelling, values: pa.Array) -> pa.Array:
     return contiguous(feature.parse(values, spelling))
+
+
+def _parse_passing(parse: Callable[[Any], pa.Array | None], values: Any, passes: np.ndarray) -> pa.Array | None:
+    """`parse`, where what the rows that do not pass hold is no error, and what they get is of no account."""
+    rows = np.flatnonzero(passes)
+    if 2 * len(rows) > len(passes):  # then parsing the others too costs less than taking them out
+        with contextlib.suppress(BadValues):
+            return parse(values)
+    try:
+        parsed = parse(values.take(rows))
+    except BadValues as error:
+        raise BadValues(rows[error.positions], error.value, error.cause) from None
+    return None if parsed is None else parsed.take(pa.array(np.cumsum(passes) - 1, mask=~passes))
 
 
 def _blanked(values: pa.Array, error: BadValues) -> pa.Array:

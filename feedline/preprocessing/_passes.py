@@ -21,6 +21,7 @@ from feedline.preprocessing._preprocessor import Preprocessor
 from feedline.preprocessing._staging import Staged, stage
 from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._weight import weights_of
+from feedline.preprocessing.steps import SteppedSource, Steps, settle_steps, without_steps
 from feedline.sources import Source, normalize_name
 from feedline.split import Splitter, balance, sample
 
@@ -29,6 +30,15 @@ Sources = Mapping[int | None, Source]
 
 DATA_SECTIONS = {"input_features", "output_features", "preprocessing", "defaults", "source"}
 """The sections of a config that shape the data."""
+
+
+def steps_for(
+    config: Config, source: Source, engine: DataFrameEngine, storage_options: Mapping[str, Any] | None
+) -> Steps:
+    """The config's steps, for training on this source. This reads its first rows, and the look-up tables."""
+    types = {each.source_column: each.type for each in config.input_features or []} | config.columns.types
+    labels = [name for name, kind in types.items() if kind in ("category", "text")]
+    return settle_steps(config.steps, source, engine, labels, storage_options)
 
 
 def unfitted_features(config: Config, storage_options: Mapping[str, Any] | None) -> list[Feature]:
@@ -97,10 +107,19 @@ def fit_preprocessor(
     options = config.source
     if source.options.header is False and not options.names:
         # A later file may lack the target, and its columns must not then be numbered afresh.
-        options = options.model_copy(update={"names": source.columns})
+        options = options.model_copy(update={"names": without_steps(source).columns})
     categories = {each.name: found for each in outputs if (found := _label_categories(each, source))}
+    steps = source.steps if isinstance(source, SteppedSource) else Steps()
     return Preprocessor(
-        inputs, outputs, options, spellings, label_types, storage_options, label_categories=categories, weights=weights
+        inputs,
+        outputs,
+        options,
+        spellings,
+        label_types,
+        storage_options,
+        label_categories=categories,
+        weights=weights,
+        steps=steps,
     )
 
 

@@ -26,9 +26,11 @@ from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._base import FEATURES, Metadata, OutputOptions
 from feedline.preprocessing.features._vocabulary import UNKNOWN
 from feedline.preprocessing.features._weight import weights_of
+from feedline.preprocessing.steps import Steps, with_steps
 from feedline.sources import TOTALS_NOTE, UNITS_NOTE, Chunk, Source, SourceOptions, normalize_name, open_source
 
-_FORMAT = StoredFormat("feedline-preprocessor", version=1)
+_FORMAT = StoredFormat("feedline-preprocessor", version=2)
+"""Version 2 has steps. A preprocessor without any is written as version 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,8 @@ class Preprocessor:
     """The `categories` and `ordered` of each output whose labels came as a pandas `Categorical`."""
     weights: tuple[Feature, ...] = field(default=(), repr=False, kw_only=True)
     """The row weights of the outputs that have a `weight_column`. Prediction needs none of them."""
+    steps: Steps = field(default_factory=Steps, repr=False, kw_only=True)
+    """The joins, derived columns and filters that come before the features."""
 
     def __post_init__(self) -> None:
         # Or else new data would be read at training's version, and a stranger's run could bring its own SQL.
@@ -59,6 +63,11 @@ class Preprocessor:
     @property
     def features(self) -> tuple[Feature, ...]:
         return self.inputs + self.outputs + self.weights
+
+    @property
+    def input_columns(self) -> list[str]:
+        """The columns that a table or a record must have for a prediction."""
+        return self.steps.source_columns([feature.column for feature in self.inputs])
 
     @property
     def metadata(self) -> dict[str, Metadata]:
@@ -80,7 +89,9 @@ class Preprocessor:
 
     def transform_record(self, record: Mapping[Any, Any]) -> dict[str, Any]:
         """`transform` for one row, as NumPy scalars and arrays."""
-        outputs = [feature for feature in self.outputs if feature.column in record]
+        outputs = [
+            each for each in self.outputs if all(name in record for name in self.steps.source_columns([each.column]))
+        ]
         return self.encode_record(record, [*self.inputs, *outputs])
 
     def save(self, url: str | os.PathLike[str] | Location, storage_options: Mapping[str, Any] | None = None) -> None:
@@ -110,6 +121,8 @@ class Preprocessor:
     def to_json(self) -> dict[str, Any]:
         return _FORMAT.stamp(
             {
+                "version": 2 if self.steps else 1,
+                **({"steps": self.steps.to_json()} if self.steps else {}),
                 "inputs": [_feature_to_json(feature) for feature in self.inputs],
                 "outputs": [_feature_to_json(feature) for feature in self.outputs],
                 **({"weights": {each.name: each.metadata for each in self.weights}} if self.weights else {}),
@@ -133,9 +146,20 @@ class Preprocessor:
         census = {part: Census(**counts) for part, counts in stored.get("census", {}).items()}
         settings = stored.get("preprocessing", {})
         weights = weights_of(outputs, stored.get("weights"))
+        steps = Steps.from_json(stored["steps"]) if "steps" in stored else Steps()
         labels, categories = stored["label_types"], stored.get("label_categories", {})
         return cls(
-            inputs, outputs, options, spellings, labels, storage_options, census, settings, categories, weights=weights
+            inputs,
+            outputs,
+            options,
+            spellings,
+            labels,
+            storage_options,
+            census,
+            settings,
+            categories,
+            weights=weights,
+            steps=steps,
         )
 
     @cached_property
@@ -149,6 +173,10 @@ class Preprocessor:
     def _missing(self) -> frozenset[str]:
         return frozenset(self.source_options._missing)
 
+    @property
+    def _lenient(self) -> bool:
+        return self.source_options.on_bad_rows == "drop"
+
     @cached_property
     def _knows_total(self) -> bool:
         """Whether training had a category called Total, which a last row may then be one of."""
@@ -161,37 +189,60 @@ class Preprocessor:
                 warnings.warn(f"Column {feature.column!r} {concern}.", FeedlineWarning, stacklevel=stacklevel + 1)
 
     def open_source(
-        self, source: Any, engine: DataFrameEngine, overrides: Mapping[str, Any], storage_options: Any = None
+        self,
+        source: Any,
+        engine: DataFrameEngine,
+        overrides: Mapping[str, Any],
+        storage_options: Any = None,
+        *,
+        filtered: bool = False,
     ) -> Source:
+        """Open a later table as training's was, with the steps' columns.
+
+        Args:
+            source: Any source.
+            engine: Reads it.
+            overrides: Source options that win over training's.
+            storage_options: What fsspec needs for its URL, such as credentials.
+            filtered: Whether the steps' filters apply, as they do for evaluation.
+        """
         # A row that the reader dropped would have no prediction.
         given = {"totals_row": False} if self._knows_total else {}
         given |= self.source_options.model_dump(exclude_unset=True)
         options = SourceOptions.parse({**given, "on_bad_rows": "error", "keep_empty_rows": True, **overrides}, "source")
         labels = [feature.column for feature in self.outputs + self.weights]
+        if self.steps:
+            labels = [name for name in (*labels, *self.steps.inputs) if name not in self.input_columns]
         opened = open_source(source, engine, options, storage_options or self._storage_options, optional=labels)
         for note, option in ((UNITS_NOTE, "units_row"), (TOTALS_NOTE, "totals_row")):
             if note in opened.notes and option not in overrides:
                 warnings.warn(f"{opened.name}: {note}", FeedlineWarning, stacklevel=4)
-        return opened
+        return with_steps(opened, self.steps, engine, filtered=filtered, lenient=self._lenient)
 
     def parser(self, source: Source, engine: DataFrameEngine, features: Sequence[Feature], **settings: Any) -> Parser:
-        lenient = self.source_options.on_bad_rows == "drop"
-        return Parser.of(source, engine, features, known=self.spellings, lenient=lenient, **settings)
+        return Parser.of(source, engine, features, known=self.spellings, lenient=self._lenient, **settings)
 
     def encode_record(self, record: Mapping[Any, Any], features: Sequence[Feature]) -> dict[str, Any]:
-        encoded = {}
+        encoded, made = {}, {}
+        if self.steps:
+            columns = [feature.column for feature in features]
+            made = self.steps.replay(partial(self._value_in, record), columns, lenient=self._lenient)
         for feature in features:
-            value = record[feature.column] if feature.column in record else _find(record, feature.column)
-            if self._missing and isinstance(value, str | int | float | np.number) and str(value) in self._missing:
-                value = None
+            value = made[feature.column] if feature.column in made else self._value_in(record, feature.column)
             spelling = self.spellings[feature.column]
             try:
                 encoded[feature.name] = feature.encode_value(value, spelling)
             except BadValues as error:
-                if self.source_options.on_bad_rows != "drop":
+                if not self._lenient:
                     raise DataError(f"The record's {feature.column!r}: {error}.") from None
                 encoded[feature.name] = feature.encode_value(None, spelling)
         return encoded
+
+    def _value_in(self, record: Mapping[Any, Any], column: str) -> Any:
+        value = record[column] if column in record else _find(record, column)
+        if self._missing and isinstance(value, str | int | float | np.number) and str(value) in self._missing:
+            return None
+        return value
 
     def as_labels(self, output: str, text: pa.Array) -> pa.Array:
         """Predicted labels in the type that the training data had them in."""

@@ -9,7 +9,14 @@ from feedline.sources._open import open_source as open_source
 from feedline.sources._options import SELECTING_OPTIONS as SELECTING_OPTIONS, SourceOptions
 from feedline.sources._readers._layout import TOTALS_NOTE as TOTALS_NOTE, UNITS_NOTE as UNITS_NOTE
 from feedline.sources._readers._reader import CHUNK_ROWS as CHUNK_ROWS
-from feedline.sources._source import Chunk, InProcess, Source, Workers, normalize_name as normalize_name
+from feedline.sources._source import (
+    HEAD_BYTES as HEAD_BYTES,
+    Chunk,
+    InProcess,
+    Source,
+    Workers,
+    normalize_name as normalize_name,
+)
 from feedline.sources._spelling import looks_like
 from feedline.sources._warehouses import is_database as is_database
 

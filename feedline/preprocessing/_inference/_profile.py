@@ -10,6 +10,7 @@ import pyarrow as pa
 from feedline._table import MARKERS, BadValues, as_text, contiguous, matches, order_evidence, plain_text
 from feedline.errors import DataError
 from feedline.preprocessing._inference._strays import Strays
+from feedline.preprocessing.steps import SteppedSource
 from feedline.sources import Chunk, Source, Workers, looks_like
 
 _FEW_VALUES = 32
@@ -85,7 +86,10 @@ def _are_compact_dates(values: pa.Array) -> bool:
 def profiles_of(source: Source, workers: Workers, columns: list[str]) -> dict[str, Profile]:
     found = [each for part in source.map(_profile_chunks, workers, columns, stage="Inspecting") for each in part]
     if not found:
-        raise DataError(f"{source.name} has no rows.")
+        filtered = isinstance(source, SteppedSource) and source.filtered
+        raise DataError(
+            f"No rows of {source.name} are left by the filter." if filtered else f"{source.name} has no rows."
+        )
     return {name: Profile.merge([each[name] for each in found]) for name in columns}
 
 
