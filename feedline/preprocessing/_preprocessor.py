@@ -27,7 +27,16 @@ from feedline.preprocessing.features._base import FEATURES, Metadata, OutputOpti
 from feedline.preprocessing.features._vocabulary import UNKNOWN
 from feedline.preprocessing.features._weight import weights_of
 from feedline.preprocessing.steps import Steps, with_steps
-from feedline.sources import TOTALS_NOTE, UNITS_NOTE, Chunk, Source, SourceOptions, normalize_name, open_source
+from feedline.sources import (
+    REMARKS_NOTE,
+    TOTALS_NOTE,
+    UNITS_NOTE,
+    Chunk,
+    Source,
+    SourceOptions,
+    open_source,
+    value_in,
+)
 
 _FORMAT = StoredFormat("feedline-preprocessor", version=2)
 """Version 2 has steps. A preprocessor without any is written as version 1."""
@@ -214,9 +223,9 @@ class Preprocessor:
         if self.steps:
             labels = [name for name in (*labels, *self.steps.inputs) if name not in self.input_columns]
         opened = open_source(source, engine, options, storage_options or self._storage_options, optional=labels)
-        for note, option in ((UNITS_NOTE, "units_row"), (TOTALS_NOTE, "totals_row")):
-            if note in opened.notes and option not in overrides:
-                warnings.warn(f"{opened.name}: {note}", FeedlineWarning, stacklevel=4)
+        for note, option in ((UNITS_NOTE, "units_row"), (TOTALS_NOTE, "totals_row"), (REMARKS_NOTE, "keep_remarks")):
+            if option not in overrides:
+                opened.warn_of(note)
         return with_steps(opened, self.steps, engine, filtered=filtered, lenient=self._lenient)
 
     def parser(self, source: Source, engine: DataFrameEngine, features: Sequence[Feature], **settings: Any) -> Parser:
@@ -269,10 +278,10 @@ def has_column(source: Source, name: str) -> bool:
 
 
 def _find(record: Mapping[Any, Any], column: str) -> Any:
-    found = [key for key in record if normalize_name(str(key)) == normalize_name(column)]
-    if len(found) != 1:
-        raise DataError(f"The record has no key {column!r}. Its keys are: {listed(record)}.")
-    return record[found[0]]
+    try:
+        return value_in(record, column)
+    except KeyError:
+        raise DataError(f"The record has no key {column!r}. Its keys are: {listed(record)}.") from None
 
 
 def _parse_all(parser: Parser, chunks: Iterator[Chunk]) -> list[pa.Table]:

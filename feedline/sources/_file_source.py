@@ -15,6 +15,7 @@ from feedline._support.messages import listed
 from feedline._table import contiguous, unify
 from feedline.errors import DataError, SourceNotFoundError
 from feedline.sources import _tasks
+from feedline.sources._fields import NestedSource
 from feedline.sources._file import File
 from feedline.sources._listing import first_changed, list_files, with_typed_partitions
 from feedline.sources._options import SourceOptions
@@ -54,7 +55,7 @@ def open_files(
     return FileSource(name, with_typed_partitions(files), options or SourceOptions(), notes, optional)
 
 
-class FileSource(Source):
+class FileSource(NestedSource):
     def __init__(
         self, name: str, files: list[File], options: SourceOptions, notes: list[str], optional: Collection[str]
     ) -> None:
@@ -100,14 +101,13 @@ class FileSource(Source):
         self._hashed = [(file, found[1]) for file, found in zip(self.files, files, strict=True) if not file.stamp]
         return json_digest(files if self._reader.revision == 1 else [self._reader.revision, files])
 
-    def map(
+    def _map_columns(
         self,
         fn: Callable[[Iterator[Chunk]], T],
         workers: Workers,
         columns: Sequence[str],
-        *,
-        repetitive: Collection[str] = (),
-        stage: str | None = None,
+        repetitive: Collection[str],
+        stage: str | None,
     ) -> list[T]:
         def run() -> list[T]:
             request = Request(list(dict.fromkeys(columns)), frozenset(repetitive))
@@ -123,7 +123,7 @@ class FileSource(Source):
             raise self._no_rows()
         return results
 
-    def head(self, rows: int) -> pa.Table:
+    def _head_columns(self, rows: int) -> pa.Table:
         if self._head is None or self._head[0] < rows:
             table = self._persisting(lambda: self._read_head(max(rows, 1)))
             self._head = rows, pa.table(list(map(contiguous, table.columns)), names=table.column_names)

@@ -1,5 +1,6 @@
 """What the rest of Feedline knows of a table: ordered partitions that workers read for themselves."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from feedline._support.messages import unknown
 from feedline._table import Spelling, unify
-from feedline.errors import DataError
+from feedline.errors import DataError, FeedlineWarning
 from feedline.sources._options import SourceOptions
 from feedline.sources._spelling import Evidence, Kind, Speller, evidence_in
 
@@ -101,6 +102,24 @@ class Source(ABC):
     time_index: str | None = None
     """The column that a frame's `DatetimeIndex` becomes, once `look_for` is asked for it by name."""
 
+    _warnings: tuple[str, ...] = ()
+
+    def warn_of(self, opening: str) -> None:
+        """Give a warning for each note that begins so, whether it has been made or comes as rows are read.
+
+        Args:
+            opening: The note's first words.
+        """
+        self._warnings += (opening,)
+        for note in self.notes:
+            if note.startswith(opening):
+                warnings.warn(f"{self.name}: {note}", FeedlineWarning, stacklevel=5)
+
+    @property
+    def fields(self) -> list[str]:
+        """The fields of nested columns, such as `user.plan`, that have been asked for. They are read like columns."""
+        return []
+
     @abstractmethod
     def fingerprint(self) -> str:
         """Changes whenever the rows might have."""
@@ -146,6 +165,15 @@ class Source(ABC):
         if names is None or not set(map(normalize_name, names)) <= set(map(normalize_name, self.columns)):
             self._find_later_columns(workers)
 
+    def find_fields(self, workers: Workers, columns: Sequence[str]) -> dict[str, list[str]]:
+        """Every field of those columns that hold objects, by column. They are added to `fields`.
+
+        Args:
+            workers: Whatever runs the tasks: an engine, or `InProcess()`.
+            columns: The columns to look into.
+        """
+        return {}
+
     def match(self, name: str) -> str:
         """The source's own name for a column.
 
@@ -154,13 +182,14 @@ class Source(ABC):
         """
         if name in self.columns:
             return name
-        close = [column for column in self.columns if normalize_name(column) == normalize_name(name)]
+        known = [*self.columns, *self.fields]
+        close = [column for column in known if normalize_name(column) == normalize_name(name)]
         if len(close) > 1:
             raise DataError(f"{self.name}: {name!r} could be {' or '.join(map(repr, close))}. Use the exact name.")
         if not close:
             unnamed = self.options.header is False and not self.options.names
             hint = " If its first row is a header, set the source option `header`." if unnamed else ""
-            raise DataError(f"{self.name}: {unknown('column', name, self.columns)}{hint}")
+            raise DataError(f"{self.name}: {unknown('column', name, known)}{hint}")
         return close[0]
 
     def read(self, workers: Workers, columns: Sequence[str] | None = None) -> pa.Table:
@@ -210,6 +239,8 @@ class Source(ABC):
     def _note(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)
+            if note.startswith(self._warnings):
+                warnings.warn(f"{self.name}: {note}", FeedlineWarning, stacklevel=2)
 
 
 def normalize_name(name: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from feedline.errors import DataError
+from feedline.errors import DataError, FeedlineWarning
 from feedline.sources import SourceOptions, open_files
 from feedline.sources._readers import _lines
 from tests.sources.conftest import Remote, flat, places, read
@@ -125,6 +125,13 @@ def test_remarks_far_from_the_top(write, name):
 def test_a_row_that_could_be_data_stays(write, order, line, place):
     lines = place(line)(*table(order))
     assert read(write("".join(lines))) == columns(lines)
+
+
+def test_a_prediction_warns_of_the_lines_that_get_none(write, local):
+    path = write("".join(between("# paused")(*table((0, 1, 2)))))
+    preprocessor = local.preprocess(path, {"output_features": [{"name": "y"}]}).preprocessor
+    with pytest.warns(FeedlineWarning, match="no rows are skipped.*'# paused'"):
+        assert len(preprocessor.transform(path)) == len(ROWS)
 
 
 def test_free_text_may_open_like_a_remark(write):

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections import Counter
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
@@ -55,7 +56,9 @@ def resolve(
     given = [*(config.input_features or []), *config.output_features]
     weights = [each.weight_column for each in config.output_features if each.weight_column is not None]
     named = [*(each.source_column for each in given), *weights, *config.columns.exclude, *config.columns.types]
+    splitter = config.preprocessing.splitter()
     source.look_for(workers, None if config.input_features is None else named)
+    source.look_for(workers, [name for name in (*named, *splitter.required_columns) if "." in name])
     if version > FIRST_INFERENCE_VERSION and config.input_features is None and source.time_index:
         source.look_for(workers, [source.time_index])
     choices = ColumnChoices.of(config.columns, source)
@@ -63,14 +66,15 @@ def resolve(
     given = [*(config.input_features or []), *config.output_features]
     claimed = {source.match(feature.source_column) for feature in given} | choices.excluded
     claimed |= set(map(source.match, weights)) - choices.types.keys()
-    splitter = config.preprocessing.splitter()
     if splitter.drops_columns:
         claimed |= {
             column
-            for column in source.columns
+            for column in [*source.columns, *source.fields]
             if normalize_name(column) in map(normalize_name, splitter.required_columns)
         }
     others = [] if config.input_features is not None else [name for name in source.columns if name not in claimed]
+    if others and version > FIRST_INFERENCE_VERSION:
+        others = _with_fields(source, workers, others, claimed, choices.types)
     columns = [*others, *(source.match(feature.source_column) for feature in given if feature.type is None)]
     if not columns:
         if config.input_features is None:
@@ -86,6 +90,16 @@ def resolve(
     return Config.load(
         config.model_copy(update={"input_features": inputs, "output_features": outputs})
     ), inference.notes
+
+
+def _with_fields(
+    source: Source, workers: Workers, columns: list[str], claimed: Collection[str], typed: Collection[str]
+) -> list[str]:
+    """The columns, with its fields in the place of each that holds objects and has not been given a type."""
+    fields = source.find_fields(workers, [name for name in columns if name not in typed])
+    taken = tuple(f"{name}." for name in claimed)
+    free = {column: [name for name in names if not f"{name}.".startswith(taken)] for column, names in fields.items()}
+    return list(dict.fromkeys(name for column in columns for name in free.get(column, [column])))
 
 
 class _Inference:

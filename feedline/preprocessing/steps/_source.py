@@ -70,6 +70,14 @@ class SteppedSource(Source):
         self.base.look_for(workers, names)
         self._list_columns()
 
+    @property
+    def fields(self) -> list[str]:
+        return [name for name in self.base.fields if self.steps.made_as(name) is None]
+
+    def find_fields(self, workers: Workers, columns: Sequence[str]) -> dict[str, list[str]]:
+        found = self.base.find_fields(workers, [name for name in columns if name not in self.steps.made])
+        return {column: [self.steps.made_as(name) or name for name in names] for column, names in found.items()}
+
     def match(self, name: str) -> str:
         if (made := self.steps.made_as(name)) is not None:
             self._locate(self.steps.plan([made]))
@@ -93,7 +101,7 @@ class SteppedSource(Source):
         return self.base.map(partial(_map_shaped, fn, shape), workers, needed, repetitive=own, stage=stage)
 
     def head(self, rows: int) -> pa.Table:
-        if self._head is None or self._head[0] < rows:
+        if self._head is None or self._head[0] < rows or set(self.fields).difference(self._head[1].column_names):
             self._head = rows, self._read_head(rows)
         return self._head[1].slice(0, rows)
 
@@ -162,7 +170,7 @@ class SteppedSource(Source):
 
     def _read_head(self, rows: int) -> pa.Table:
         # A value that cannot be read is left for `map` to report, in its place among the other errors.
-        shape, _ = self._shaper(self.columns, lenient=True)
+        shape, _ = self._shaper([*self.columns, *self.fields], lenient=True)
         asked = rows
         while True:
             top = self.base.head(asked)
@@ -176,7 +184,7 @@ class SteppedSource(Source):
         enough = min(rows, _FEWEST_HEAD_ROWS, max(len(top) // _LOOK_AHEAD, 1))
         if len(head) >= enough:
             return head
-        tables = first_rows(self, self._workers, self.columns, enough)
+        tables = first_rows(self, self._workers, [*self.columns, *self.fields], enough)
         return unify(tables).slice(0, enough) if tables else head
 
 

@@ -13,9 +13,10 @@ import xxhash
 from feedline._support.messages import listed
 from feedline._table import apply_na_values, cut
 from feedline.errors import DataError, FeedlineError
+from feedline.sources._fields import NestedSource
 from feedline.sources._options import SourceOptions
 from feedline.sources._readers._reader import CHUNK_ROWS
-from feedline.sources._source import Chunk, Source, Workers, normalize_name
+from feedline.sources._source import Chunk, Workers, normalize_name
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ RowsTask = Callable[[str, int, pa.Table], Any]
 """Takes what messages call some rows, the number of the first of them, and the rows."""
 
 
-class FrameSource(Source):
+class FrameSource(NestedSource):
     name = "the frame"
     untyped = False
 
@@ -40,22 +41,23 @@ class FrameSource(Source):
             raise DataError(f"{whose} columns {listed(places)} have one name, {repeated[0]!r}. Rename one.")
 
     def look_for(self, workers: Workers, names: Iterable[str] | None = None) -> None:
+        names = None if names is None else list(names)
         absent = set(map(normalize_name, names or ())).difference(map(normalize_name, self.columns))
         if self.time_index and normalize_name(self.time_index) in absent:
             self.columns = [*self.columns, self.time_index]
+        super().look_for(workers, names)
 
     @property
     def _every_column(self) -> list[str]:
         return list(dict.fromkeys([*self.columns, self.time_index])) if self.time_index else self.columns
 
-    def map(
+    def _map_columns(
         self,
         fn: Callable[[Iterator[Chunk]], T],
         workers: Workers,
         columns: Sequence[str],
-        *,
-        repetitive: Collection[str] = (),
-        stage: str | None = None,
+        repetitive: Collection[str],
+        stage: str | None,
     ) -> list[T]:
         results = self._map(partial(_attempt, fn, self.options._missing), workers, list(columns), stage)
         # Raised here, so that the first bad row is the one reported however the tasks were timed.

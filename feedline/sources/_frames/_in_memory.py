@@ -32,7 +32,7 @@ class InMemoryFrame(FrameSource):
     def fingerprint(self) -> str:
         return content_hash(self._table)
 
-    def head(self, rows: int) -> pa.Table:
+    def _head_columns(self, rows: int) -> pa.Table:
         return apply_na_values(
             to_arrow(self._data[:rows] if isinstance(self._data, pa.Table) else self._data.iloc[:rows], self.columns),
             self.options._missing,

@@ -35,7 +35,7 @@ class PartitionedFrame(FrameSource):
     def fingerprint(self) -> str:
         return json_digest(self._map(hash_partition, self._runner, self._every_column, None))
 
-    def head(self, rows: int) -> pa.Table:
+    def _head_columns(self, rows: int) -> pa.Table:
         tables: list[pa.Table] = []
         handles, batch = self._partitions(), 1
         while handles and (wanted := rows - sum(table.num_rows for table in tables)) > 0:

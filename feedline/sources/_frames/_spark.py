@@ -22,7 +22,7 @@ class SparkFrame(FrameSource):
     def fingerprint(self) -> str:
         return json_digest(self._map(hash_partition, None, self.columns, None))
 
-    def head(self, rows: int) -> pa.Table:
+    def _head_columns(self, rows: int) -> pa.Table:
         # As the workers will get them: `toArrow` alone gives times in UTC.
         table, zone = self._frame.limit(rows).toArrow(), self._frame.sparkSession.conf.get("spark.sql.session.timeZone")
         for place, field in enumerate(table.schema):

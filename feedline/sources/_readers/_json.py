@@ -15,6 +15,7 @@ import pyarrow.json
 from feedline._table import bare_rows, null_where, table_of
 from feedline.errors import DataError
 from feedline.sources import _limits
+from feedline.sources._fields import JSON_DECODER
 from feedline.sources._file import File
 from feedline.sources._options import SourceOptions
 from feedline.sources._readers._lines import Text, bom_length
@@ -25,8 +26,6 @@ from feedline.sources._source import Chunk
 _LINES = Dialect(delimiter=" ", quote="")
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
 _KEY = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?')
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
-"""Python writes NaN and Infinity, which JSON does not have. They are missing values."""
 _SAMPLED_LINES = 32
 _SAMPLED_BYTES = 1 << 10
 _SPACE = re.compile(r"\s*")
@@ -98,7 +97,7 @@ class JsonReader(WholeFileReader):
             raise _limits.exceeded(file, "the nesting of lists and objects", _limits.NESTING)
         try:
             while (position := _SPACE.match(document, position).end()) < len(document):  # type: ignore[union-attr]
-                value, position = _DECODER.raw_decode(document, position)
+                value, position = JSON_DECODER.raw_decode(document, position)
                 values.append(value)
         except json.JSONDecodeError as error:
             raise DataError(
@@ -148,7 +147,7 @@ def _parse_lines(
         if not (line := data[start:stop].strip()):
             continue
         try:
-            record, cause = _DECODER.decode(line.decode()), "is not a JSON object"
+            record, cause = JSON_DECODER.decode(line.decode()), "is not a JSON object"
         except ValueError as error:
             record, cause = None, f"is not valid JSON ({getattr(error, 'msg', error)})"
         if isinstance(record, dict):

@@ -90,7 +90,7 @@ class QuerySource(FrameSource):
         """Of the rows themselves: no database can say whether a query would give the same ones again."""
         return self._result.digest
 
-    def head(self, rows: int) -> pa.Table:
+    def _head_columns(self, rows: int) -> pa.Table:
         tables: list[pa.Table] = []
         for batch in self._result.batches:
             tables.append(self._result.table(batch).slice(0, rows - batch.first_row))

@@ -11,14 +11,15 @@ from feedline._support.hashing import json_digest
 from feedline._table import unify
 from feedline.errors import DataError, FeedlineError, StorageError
 from feedline.sources import _tasks
+from feedline.sources._fields import NestedSource
 from feedline.sources._file import File
 from feedline.sources._readers._reader import Piece, Reader, Request
-from feedline.sources._source import HEAD_BYTES, Chunk, Source, Workers
+from feedline.sources._source import HEAD_BYTES, Chunk, Workers
 
 T = TypeVar("T")
 
 
-class SnapshotSource(Source):
+class SnapshotSource(NestedSource):
     """`files` are in row order. `identity` is JSON data that differs between any two snapshots or schemas."""
 
     untyped = False
@@ -37,14 +38,13 @@ class SnapshotSource(Source):
     def fingerprint(self) -> str:
         return json_digest([self._identity, [(file.location.path, file.size) for file in self._files]])
 
-    def map(
+    def _map_columns(
         self,
         fn: Callable[[Iterator[Chunk]], T],
         workers: Workers,
         columns: Sequence[str],
-        *,
-        repetitive: Collection[str] = (),
-        stage: str | None = None,
+        repetitive: Collection[str],
+        stage: str | None,
     ) -> list[T]:
         request = Request(list(dict.fromkeys(columns)), frozenset(repetitive))
         tasks = _tasks.plan(self._reader, self._files, workers.parallelism)
@@ -52,7 +52,7 @@ class SnapshotSource(Source):
             return results
         raise DataError(f"{self.name} has no rows.")
 
-    def head(self, rows: int) -> pa.Table:
+    def _head_columns(self, rows: int) -> pa.Table:
         tables: list[pa.Table] = []
         missing, size = rows, 0
         for chunk in _tasks.chunks_of(self._reader, map(Piece, self._files), Request(self.columns, rows=max(rows, 1))):
