@@ -11,7 +11,7 @@ from feedline.sources._file_source import FileSource, open_files
 from feedline.sources._frames import open_frame
 from feedline.sources._options import SourceOptions
 from feedline.sources._source import Source
-from feedline.sources._warehouses import is_database, open_query, open_table, refuse_files_of_tables
+from feedline.sources._warehouses import is_database, open_query, open_table, refuse_files_of_tables, refuse_sqlite_file
 
 
 def open_source(
@@ -41,6 +41,8 @@ def open_source(
         return open_query(data, options)
     if any(map(is_database, urls)):
         raise ConfigError("A database cannot be one of a list of sources. Join the rows in its query, with UNION ALL.")
+    if are_urls:
+        refuse_sqlite_file(urls[0])
     if options.query is not None:
         raise ConfigError("The source option `query` needs a database: sqlite:///file.db or postgresql://host/name.")
     if (table := open_table(data, options, storage_options)) is not None:

@@ -41,6 +41,14 @@ def is_database(data: Any) -> bool:
     return isinstance(data, str) and bool(_URL.fullmatch(data))
 
 
+def refuse_sqlite_file(path: Any) -> None:
+    """Or else it would be taken for text in an unknown encoding."""
+    if os.fspath(path).endswith((".db", ".sqlite", ".sqlite3")) and os.path.isfile(path):
+        with open(path, "rb") as file:
+            if file.read(16) == b"SQLite format 3\0":
+                raise ConfigError(f"{path} is a SQLite database. Give sqlite:///{path}, and a `query` (--query).")
+
+
 def database_at(url: str) -> Database:
     match = _URL.fullmatch(url)
     assert match

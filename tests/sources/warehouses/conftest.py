@@ -59,14 +59,14 @@ class Server:
 
 @pytest.fixture(scope="session")
 def postgres():
-    initdb = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+    initdb = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None) or shutil.which("initdb")
     if initdb is None:
         pytest.skip("PostgreSQL is not installed; `make test` installs it")
     with socket.create_server(("127.0.0.1", 0)) as free:
         server = Server(free.getsockname()[1])
     # It refuses to run as root, and no other user may enter pytest's folders.
     user = "nobody" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         Path(folder, "password").write_text(server.password)
         for path in (folder, Path(folder, "password")) if user else ():
             shutil.chown(path, user)

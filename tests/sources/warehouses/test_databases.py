@@ -87,6 +87,8 @@ def test_bad_input_is_named_and_nothing_is_written(sqlite, tmp_path):
     }.items():
         with pytest.raises(DataError, match=message):
             read(sqlite, query=query)
+    with pytest.raises(ConfigError, match=f"is a SQLite database. Give sqlite:///{tmp_path}"):
+        read(sqlite.removeprefix("sqlite:///"))
     with pytest.raises(SourceNotFoundError):
         read(f"sqlite:///{tmp_path}/absent.db", query=QUERY)
     with pytest.raises(ConfigError, match="`query` needs a database"):
