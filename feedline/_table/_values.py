@@ -25,19 +25,25 @@ _MARKER_ARRAY = pa.array(sorted({*_MARKERS, *MARKERS}))
 
 @dataclass(frozen=True)
 class Spelling:
-    """How one column writes its values as text."""
+    """How one column writes its values as text.
+
+    Args:
+        untyped: Whether the format has only text, so that `7` may be a number.
+        decimal: The decimal mark.
+        thousands: The mark between groups of digits, if there is one.
+        date_order: How to read 03/04/2021.
+        zone: The time zone of a typed column of times.
+        delimiter: That of the file in which the marks were found.
+        unix_unit: The unit of a column of Unix times.
+    """
 
     untyped: bool = False
-    """Whether the format has only text, so that `7` may be a number."""
     decimal: str = "."
     thousands: str | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     zone: str | None = None
-    """Of a typed column of times."""
     delimiter: str | None = None
-    """Of the file in which the marks were found."""
     unix_unit: Literal["s", "ms", "us", "ns"] | None = None
-    """Of a column of Unix times."""
 
 
 class BadValues(DataError):

@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 
+import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
@@ -176,3 +177,11 @@ def test_every_warehouse_gives_one_digest_on_every_engine(backend, local, sqlite
         write_deltalake(tmp_path / "lake", rows, mode="append")
     sources = [(iceberg, TARGET), (tmp_path / "lake", TARGET), (sqlite, BY_QUERY), (server.url, BY_QUERY)]
     assert {backend.preprocess(*each).digest for each in sources} == {local.preprocess(sales(0, 200), TARGET).digest}
+
+
+def test_a_look_up_table_may_be_joined_to_a_query(sqlite, local, tmp_path):
+    write_deltalake(tmp_path / "shops", pa.table({"shop": ["shop 0", "shop 1", "shop 2"], "staff": [4, 9, 17]}))
+    steps = {"steps": [{"join": {"table": str(tmp_path / "shops"), "key": "shop"}}, {"filter": "staff > 4"}]}
+    data = local.preprocess(sqlite, BY_QUERY | steps)
+    assert sum(data.rows.values()) == 133
+    assert data.digest == local.preprocess(sales(0, 200), TARGET | steps).digest

@@ -129,3 +129,8 @@ def test_on_s3_with_fsspec_s_options(tmp_path, s3):
     DeltaTable(tmp_path).delete("id = 3")
     s3.fs.put(f"{tmp_path}/", f"{s3.url}/lake/", recursive=True)
     assert feedline.read(f"{s3.url}/lake", storage_options=s3.storage_options) == feedline.read(tmp_path)
+
+
+def test_a_nested_field_is_a_column(tmp_path):
+    write_deltalake(tmp_path, pa.table({"user": [{"plan": "a"}, None]}))
+    assert opened(tmp_path).read(Remote(), ["user.plan"]).to_pydict() == {"user.plan": ["a", None]}
