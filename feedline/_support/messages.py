@@ -17,3 +17,10 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(str(name), known, n=1)
     guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return f"Unknown {what} {name!r}.{guess} Choose from: {listed(known, 40)}."
+
+
+def percent(share: float) -> str:
+    """Only none is 0%, and only all is 100%."""
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"

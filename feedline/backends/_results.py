@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from feedline._support.hashing import json_digest
+from feedline._survey import warn_of_leaks
 from feedline.backends._request import Request
 from feedline.cache import EntryFolder, Layout, Manifest, StoredPart, Written, carry_over
 from feedline.engine import DataFrameEngine
@@ -102,6 +103,7 @@ def announce(data: PreparedData, *, stacklevel: int) -> PreparedData:
         logger.info("Dropped %d rows: %s", count, reason)
     if data.lineage.inference is not None and len(data.lineage.segments) == 1:
         data.preprocessor.warn_of_concerns(stacklevel=stacklevel + 1)
+        warn_of_leaks(data, stacklevel=stacklevel + 1)
     return data
 
 

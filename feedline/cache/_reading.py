@@ -5,7 +5,7 @@ import itertools
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -50,9 +50,9 @@ class StoredRows:
 class PartReader:
     def __init__(self, stored: StoredRows) -> None:
         self._stored = stored
-        self._format = get_format(stored.cache_format)
         self._first_groups = np.cumsum([0, *(len(file.rows) for file in stored.part.files)])
-        self._reader_of = lru_cache(_OPEN_FOOTERS)(self._open)
+        # No method: the cycle would keep the entry's lease until the next collection of garbage.
+        self._reader_of = lru_cache(_OPEN_FOOTERS)(partial(_open, stored))
 
     def read(self, group: int) -> Tensors:
         """The part's `group`th group, as stored."""
@@ -72,10 +72,6 @@ class PartReader:
             raise self._damaged(file, "has been altered: a checksum does not match")
         return tensors
 
-    def _open(self, number: int) -> GroupReader:
-        file = self._stored.part.files[number]
-        return self._format.open(file.locate(self._stored.folder), file.size, file.index, self._stored.layout)
-
     def _damaged(self, file: StoredFile, problem: str) -> CacheError:
         folder = file.locate(self._stored.folder).parent
         # A hit checks sizes only, so without this the damaged entry would be served again.
@@ -83,6 +79,11 @@ class PartReader:
             if folder.exists():
                 (folder / DAMAGED).write_bytes(file.name.encode())
         return CacheError(f"The cache file {folder / file.name} {problem}. Preprocess the data again to rebuild it.")
+
+
+def _open(stored: StoredRows, number: int) -> GroupReader:
+    file = stored.part.files[number]
+    return get_format(stored.cache_format).open(file.locate(stored.folder), file.size, file.index, stored.layout)
 
 
 class Verifier:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from feedline.cli._report._figures import Distribution
+from feedline._support.messages import percent
+from feedline._survey import Distribution
 from feedline.cli._report._html import Html, table, tag
-from feedline.cli._report._words import percent, short
+from feedline.cli._report._words import short
 
 _WIDTH, _HEIGHT = 460, 290
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 446, 12, 244

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from feedline._support.messages import percent
 from feedline.cli._report import _charts
 from feedline.cli._report._figures import Column
 from feedline.cli._report._findings import Finding
 from feedline.cli._report._html import Html, table, tag
 from feedline.cli._report._run import Run
-from feedline.cli._report._words import counted, percent, short
+from feedline.cli._report._words import counted, short
 from feedline.preprocessing import Feature
 
 _OPEN_CARDS = 60

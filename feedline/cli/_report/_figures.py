@@ -5,6 +5,7 @@ from typing import Any, Self
 import pydantic
 
 from feedline._storage import Location, StoredFormat
+from feedline._survey import Distribution
 from feedline.errors import CacheError
 
 _FORMAT = StoredFormat("feedline-report", 1)
@@ -13,18 +14,6 @@ _FILE = "report.json"
 
 class _Stored(pydantic.BaseModel, frozen=True):
     pass
-
-
-class Distribution(_Stored, frozen=True):
-    """Of the values that are present."""
-
-    counts: dict[str, list[int]]
-    """By part, the rows in each bar."""
-    labels: list[str]
-    """Of each bar; or, if the bars are `ordered`, of each edge. The end bars then hold the tails."""
-    ordered: bool = False
-    measure: str = ""
-    """What is counted, if it is not the value itself."""
 
 
 class Column(_Stored, frozen=True):

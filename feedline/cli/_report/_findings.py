@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from feedline._support.messages import percent
+from feedline._survey import leaks
 from feedline.cli._report._figures import Column
 from feedline.cli._report._run import Run
-from feedline.cli._report._words import number, percent
+from feedline.cli._report._words import number
 from feedline.preprocessing import Feature
 
 LEAK = "Gives away the target"
@@ -21,7 +23,6 @@ MISSING = "Mostly missing"
 LEFT_OUT = "Left out"
 _KINDS = (LEAK, NO_BETTER, DRIFT, UNKNOWN, ID, VALUES, MISSING, LEFT_OUT)
 
-_LEAK_SHARE = 0.95
 _DRIFT_DISTANCE = 0.1
 _UNKNOWN_SHARE = 0.02
 _FEWEST_UNKNOWN = 5
@@ -60,9 +61,7 @@ def _against_baseline(run: Run) -> Iterator[Finding]:
 
 
 def _of_column(feature: Feature, column: Column, run: Run) -> Iterator[tuple[str, str]]:
-    for target, share in column.explains.items():
-        if share >= _LEAK_SHARE:
-            yield LEAK, f"alone explains {percent(share)} of {target!r}. Leave it out unless it is known beforehand"
+    yield from ((LEAK, text) for text in leaks(column.explains))
     yield from ((VALUES, concern) for concern in feature.concerns())
 
     if 0.5 < (missing := run.missing_share(feature.name, "train")) < 1:

@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from feedline._support.messages import listed
+from feedline._support.messages import listed, percent
 from feedline.cli._report import _charts, _columns
 from feedline.cli._report._findings import LEAK, LEFT_OUT, NO_BETTER, Finding, findings, is_left_out
 from feedline.cli._report._html import Html, table, tag
 from feedline.cli._report._run import Run
-from feedline.cli._report._words import counted, duration, number, percent
+from feedline.cli._report._words import counted, duration, number
 from feedline.preprocessing import Feature
 from feedline.runs import model_entry
 

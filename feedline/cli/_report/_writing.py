@@ -2,7 +2,6 @@
 
 import re
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -11,11 +10,10 @@ from feedline._storage import Location
 from feedline._support.progress import Stage
 from feedline.backends import Backend, Clues
 from feedline.cli._report._figures import Figures, Reading
-from feedline.cli._report._findings import LEAK, findings
 from feedline.cli._report._page import render
 from feedline.cli._report._run import Run
 from feedline.cli._report._survey import survey
-from feedline.errors import CacheError, FeedlineWarning
+from feedline.errors import CacheError
 from feedline.loader import PreparedData
 from feedline.runs import RECORD, REPORT, read_record
 from feedline.sources import SourceOptions, open_source
@@ -68,10 +66,6 @@ def finish(run: Location, figures: Figures, baseline: Mapping[str, Any], stopwat
     """Store the figures in a run that has just been trained, and write its page."""
     figures = figures.model_copy(update={"baseline": dict(baseline), "seconds": stopwatch.seconds()})
     figures.write(run, read_record(run)["checksum"])
-    # The metrics that are about to be printed would mislead without this.
-    for finding in findings(Run.read(run)):
-        if finding.kind == LEAK:
-            warnings.warn(finding.text, FeedlineWarning, stacklevel=2)
     return write_page(run)
 
 

@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from feedline.cli._report._words import number, percent, short
+from feedline._support.messages import percent
+from feedline.cli._report._words import number, short
 from feedline.errors import CacheError, SourceNotFoundError
 from tests.cli.report.runs import command, page, rows, texts, train, warnings
 from tests.tables import MIXED, config, feature, mixed_frame, split

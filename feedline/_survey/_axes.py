@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pydantic
 
-from feedline.cli._report._figures import Distribution
 from feedline.preprocessing import Feature
 
 OTHER = "(other)"
@@ -22,6 +22,18 @@ _CATEGORY_BARS = 7
 _DEVIATIONS = 4
 _ROUNDING = 0.003
 """Of a cell. A round number lies on a cell's edge, and comes back from a float32 tensor a little to either side."""
+
+
+class Distribution(pydantic.BaseModel, frozen=True):
+    """Of the values that are present."""
+
+    counts: dict[str, list[int]]
+    """By part, the rows in each bar."""
+    labels: list[str]
+    """Of each bar; or, if the bars are `ordered`, of each edge. The end bars then hold the tails."""
+    ordered: bool = False
+    measure: str = ""
+    """What is counted, if it is not the value itself."""
 
 
 @dataclass(frozen=True)
