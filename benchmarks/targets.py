@@ -88,6 +88,7 @@ TARGETS = [
     ),
     *_shape("1,951 columns", 2, shape="wide", rows=40_000),
     *_shape("10,000 files", 3, shape="small files"),
+    Target("steps", "Join, derive and filter / none", Job("steps", "steps:feedline"), LOCAL, "seconds", 1.3),
     Target("growth", "Appending a thirtieth / cold", Job("append", "growth:feedline"), LOCAL, "seconds", 0.25),
     Target("text", "Time / Polars", Job("text", "text:feedline"), Job("text, Polars", "text:polars"), "seconds", 1),
     Target("loader", "Epoch / in memory", LOADER, Job("in memory", "loader:in_memory"), "seconds", 0.5),

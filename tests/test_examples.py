@@ -55,3 +55,11 @@ def test_the_ludwig_config(tmp_path, capsys):
     assert json.loads((tmp_path / "run.json").read_text())["settings"]["learning_rate"] == 0.005
     (warning,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("Warning")]
     assert all(key in warning for key in ("combiner", "encoder", "trainer.optimizer"))
+
+
+@pytest.mark.distributed
+def test_the_joined_flights_and_their_next_month(run_example):
+    printed = run_example("next_month.py")
+    assert (figure("january rows", printed), figure("february rows", printed)) == (26_395, 50_002)
+    assert min(figure("january test r2", printed), figure("february test r2", printed)) > 0.75
+    assert figure("minutes late", printed) == pytest.approx(60, abs=35)
