@@ -60,6 +60,6 @@ def has_extreme_tail(numbers: np.ndarray) -> bool:
 
 
 def _rows_by_value(numbers: np.ndarray) -> np.ndarray:
-    """In the values' order, and empty unless they are whole and repeat."""
+    """In the values' order, and empty unless they are whole and repeat, the commonest aside."""
     rows = np.empty(0) if (numbers % 1).any() else np.unique(numbers, return_counts=True)[1]
-    return rows if _ROWS_FOR_A_CODE * len(rows) <= len(numbers) else rows[:0]
+    return rows if _ROWS_FOR_A_CODE * len(rows) <= len(numbers) - rows.max(initial=0) else rows[:0]
