@@ -1,5 +1,6 @@
 """For a run that does not record its data, as those of release 0.1.0: guesses at it, which its digest can confirm."""
 
+import bisect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from feedline.backends._results import count_rows, files_of, parsed_but_dropped
 from feedline.loader import PreparedData
 from feedline.sources import FileSource
 
-_MOST_GUESSES = 4
+_MOST_GUESSES = 8
 """At which files the run saw. Each costs a pass over them for each seed."""
 
 
@@ -48,17 +49,20 @@ def _candidates(replay: Replay, least: int, likely: int) -> list[Rows]:
     if isinstance(source, FileSource):
         counts = [count_rows(source.only([file]), replay.pipeline.engine) for file in files]
         edges = [0, *itertools.accumulate(counts)]
-        sized = [(edges[-1] - edges[stop] + edges[start], start, stop) for start, stop in _new_runs(files)]
+        sized = [(sum(edges[run.stop] - edges[run.start] for run in runs), runs) for runs in _old_runs(edges, likely)]
         nearest = sorted((each for each in sized if each[0] >= least), key=lambda each: abs(each[0] - likely))
-        candidates += [files[:start] + files[stop:] for _, start, stop in nearest[:_MOST_GUESSES]]
+        candidates += [[files[at] for run in runs for at in run] for _, runs in nearest[:_MOST_GUESSES]]
     if None in replay.sources and likely <= replay.source_rows:
         candidates.append(range(likely))
     return candidates
 
 
-def _new_runs(files: Sequence[Any]) -> Iterator[tuple[int, int]]:
-    """Where the new files may lie among them all: last, first, or a single one anywhere."""
-    count = len(files)
-    yield from ((start, count) for start in range(count, 0, -1))
-    yield from ((0, stop) for stop in range(1, count))
-    yield from ((start, start + 1) for start in range(1, count - 1))
+def _old_runs(edges: Sequence[int], rows: int) -> Iterator[list[range]]:
+    """Where old files with about so many `rows` may lie: first, last, around one new file, or between new ones."""
+    count = len(edges) - 1
+    yield from ([range(stop)] for stop in range(count, 0, -1))
+    yield from ([range(start, count)] for start in range(1, count))
+    yield from ([range(new), range(new + 1, count)] for new in range(1, count - 1))
+    for start in range(1, count):
+        if (stop := bisect.bisect_left(edges, edges[start] + rows)) < count:
+            yield [range(start, stop)]

@@ -134,14 +134,16 @@ def test_rows_that_are_equal_by_chance_are_no_repeats(local, tmp_path):
     assert_kept(old, grown(local, tmp_path / "run", tmp_path / "*.csv"), 3000)
 
 
-@pytest.mark.parametrize("new_file", ["a.csv", "table.csv"])
-def test_a_released_run_goes_on_with_its_types_and_its_test_rows(local, tmp_path, new_file):
+@pytest.mark.parametrize("new_files", [["a.csv", "z.csv"], ["table.csv"]])
+def test_a_released_run_goes_on_with_its_types_and_its_test_rows(local, tmp_path, new_files):
     (tmp_path / "data").mkdir()
     table = Path(shutil.copy(RELEASED / "table.csv", tmp_path / "data"))
     old = local.preprocess(table, {"output_features": [{"name": "sold"}]}, resume_from=RELEASED / "run")
     assert old.train.digest == json.loads((RELEASED / "run" / "run.json").read_text())["digest"]
     rows = pd.read_csv(table, dtype=str, keep_default_na=False)
-    save(rows.apply(lambda column: np.roll(column, rows.columns.get_loc(column.name)))[:50], table.with_name(new_file))
+    for turn, name in enumerate(new_files, 1):
+        mixed = {column: np.roll(rows[column], turn * at) for at, column in enumerate(rows)}
+        save(pd.DataFrame(mixed)[:50], table.with_name(name))
 
     result = command("train", tmp_path / "data", "--from", RELEASED / "run", "--out", tmp_path / "new", "--epochs", 1)
     data = grown(local, tmp_path / "new", tmp_path / "data")
