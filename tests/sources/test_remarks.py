@@ -49,6 +49,7 @@ SKIPPED = {
     "joined, with titles": lambda head, *rows: ["Survey,,\n", head, *rows[:5], "Survey,,\n", head, *rows[5:]],
     "joined, with units": lambda head, *rows: [head, ",,kg\n", *rows[:5], head, ",,kg\n", *rows[5:]],
     "joined, as comments": lambda head, *rows: ["# " + head, *rows[:5], "# " + head, *rows[5:]],
+    "joined by head": between("", "==> b.csv <=="),
     "comments": between("# recalibrated", "#paused here", "// resumed", "# a, b, c", "# one, two, three, four"),
     "padded comment": between("# recalibrated,,"),
     "comment under the header": under_header("# measured at noon"),
@@ -79,7 +80,7 @@ def test_lines_that_are_no_rows(write, tmp_path, change, order):
 
     book = openpyxl.Workbook()
     for row in csv.reader(io.StringIO(text.replace("\ufeff", ""))):
-        book.active.append(row)
+        book.active.append([cell.replace("==>", " ==>") for cell in row])  # not a formula
     book.save(tmp_path / "t.xlsx")
     assert read(tmp_path / "t.xlsx", 1) == clean
 
@@ -132,6 +133,35 @@ def test_a_prediction_warns_of_the_lines_that_get_none(write, local):
     preprocessor = local.preprocess(path, {"output_features": [{"name": "y"}]}).preprocessor
     with pytest.warns(FeedlineWarning, match="no rows are skipped.*'# paused'"):
         assert len(preprocessor.transform(path)) == len(ROWS)
+
+
+@pytest.mark.parametrize("parallelism", [1, 5])
+def test_remarks_among_json_lines(write, parallelism):
+    source = open_files(write('// exported\n{"a": 1}\n# paused\n\ufeff{"a": 2}\n(2 rows)\n', "t.jsonl"))
+    assert source.read(Remote(parallelism)).to_pydict() == {"a": [1, 2]}
+    assert source.notes[0].endswith(": 3, such as '// exported'.")
+
+
+@pytest.mark.parametrize(
+    ("line", "top", "bottom"),
+    [
+        (" {:>6} | {:5} | {:>5}", "{head}------+-----+-----\n", "(12 rows)\n"),
+        ("| {:>6} | {:5} | {:>5} |", "+----+---+---+\n{head}+----+---+---+\n", "+----+---+---+\n12 rows in set\n"),
+        ("{:>8}  {:6}  {:>6}", "\n{head}--------  ------  ------\n", "\n{head}\n12 rows selected.\n"),
+        ("{},{},{}", "# {head}# kg,,m\n", "END\n"),
+        ("{},{},{}", "{head}kilograms,,in 1000 EUR\n", "Source: survey, 2021, table 4\n"),
+    ],
+    ids=["psql", "MySQL", "Oracle", "instrument", "office"],
+)
+def test_a_table_as_it_is_printed(write, line, top, bottom):
+    head, *rows = (line.format(*row) + "\n" for row in [("weight", "site", "y"), *ROWS])
+    found = read(write((top + "".join(rows) + bottom).format(head=head), "t.txt"))
+    assert {name: list(map(str.strip, cells)) for name, cells in found.items()} == columns(table((0, 1, 2)))
+
+
+def test_a_comment_with_an_open_quote_swallows_no_rows(write):
+    with pytest.raises(DataError, match="line 7: a quote opens"):
+        read(write("".join(between('# big,"open')(*table((0, 1, 2))))))
 
 
 def test_free_text_may_open_like_a_remark(write):

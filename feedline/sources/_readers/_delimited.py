@@ -170,9 +170,11 @@ class DelimitedReader(Reader):
         lines: list[tuple[int, bytes]] = []
         for first, stop in list(zip(*records.bounds, strict=True))[: None if sample.complete else 0 : -1][:SAMPLE_ROWS]:
             # Without the text before it, a line with a lone quote may be the end of a long field.
-            if offset + first < start or (not sample.complete and tail[first:stop].count(b'"') % 2):
+            line = tail[first:stop]
+            unpaired = line.count(b'"') % 2 and not sample.complete
+            if offset + first < start or unpaired or len(Records(line, self._dialect).strays(len(line))):
                 break
-            lines.insert(0, (offset + int(first), tail[first:stop]))
+            lines.insert(0, (offset + int(first), line))
         last = [Records(line, self._dialect).fields(0) if line else [] for _, line in lines]
         count = len(last) - (layout.remarks.footer(last) if layout.remarks else 0)
         # Empty rows just below the table may be rows, and totals have their own note and option.

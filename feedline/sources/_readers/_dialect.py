@@ -137,6 +137,8 @@ def _is_single_quoted(sample: Sample, dialect: Dialect) -> bool:
 def _score(records: Records, expected: str) -> tuple[float, bool, bool, bool, int]:
     """How well a delimiter fits: first by the share of rows that it cuts into the same number of fields."""
     rows = np.flatnonzero(~records.blank)[:SAMPLE_ROWS]
+    if records.data.startswith(b"+-"):  # a database shell's box
+        rows = rows[[not records.line(row).startswith("+-") for row in rows]]
     widths = records.widths[rows]
     if not (widths > 1).any():
         return 0, False, False, False, 0

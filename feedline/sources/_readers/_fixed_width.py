@@ -9,6 +9,7 @@ from feedline.errors import DataError
 from feedline.sources._file import File
 from feedline.sources._readers._grid import Grid, GridReader
 from feedline.sources._readers._lines import Text
+from feedline.sources._readers._remarks import is_stock_remark
 
 
 class FixedWidthReader(GridReader):
@@ -16,9 +17,18 @@ class FixedWidthReader(GridReader):
     row_word = "line"
 
     def grid(self, file: File) -> Grid:
-        lines = re.split(r"\r\n?|\n", Text(file, self.options.encoding).whole())
+        lines = re.split(r"\r\n?|\n", Text(file, self.options.encoding).whole().replace("\N{NO-BREAK SPACE}", " "))
         # A rule under the header is no row.
         lines = ["" if re.fullmatch(r"[-=+ ]*[-=]{3}[-=+ ]*", line) else line.rstrip() for line in lines]
+        # A remark below the header keeps to no columns.
+        below = [number for number, line in enumerate(lines) if line][1:]
+        remarks = {n: lines[n] for n in below if "  " not in lines[n] and is_stock_remark([lines[n]])}
+        grid = self._cut(file, ["" if number in remarks else line for number, line in enumerate(lines)])
+        for number, remark in remarks.items():
+            grid[number][0] = remark
+        return grid
+
+    def _cut(self, file: File, lines: list[str]) -> list[list[str]]:
         if widths := self.options.widths:
             cuts = [0, *itertools.accumulate(widths)]
             for number, line in enumerate(lines[self._given.skip_rows or 0 :], (self._given.skip_rows or 0) + 1):

@@ -1,5 +1,6 @@
 """JSON Lines, cut at any byte, and JSON documents, read whole."""
 
+import codecs
 import json
 import re
 from collections import Counter
@@ -19,8 +20,9 @@ from feedline.sources._fields import JSON_DECODER
 from feedline.sources._file import File
 from feedline.sources._options import SourceOptions
 from feedline.sources._readers._lines import Text, bom_length
-from feedline.sources._readers._reader import Piece, Request, WholeFileReader, row_locator, select
+from feedline.sources._readers._reader import Piece, Request, Tally, WholeFileReader, row_locator, select
 from feedline.sources._readers._records import Dialect, Records
+from feedline.sources._readers._remarks import REMARKS_NOTE, is_stock_remark
 from feedline.sources._source import Chunk
 
 _LINES = Dialect(delimiter=" ", quote="")
@@ -49,7 +51,7 @@ class JsonReader(WholeFileReader):
             return super().columns(file)
         names: dict[str, None] = {}
         for offset, data, _ in text.blocks(Piece(file, 0, self.surveyed_bytes), _LINES, bom_length(text.read(0, 3))):
-            table, _, errors = _parse_lines(text, offset, data, {})
+            table, _, errors = _parse_lines(text, offset, data, {}, Tally())
             if errors and not len(table) and not names:
                 raise errors[0][1]()
             names |= dict.fromkeys(table.column_names)
@@ -60,7 +62,7 @@ class JsonReader(WholeFileReader):
         text = Text(piece.file, self.options.encoding)
         if not piece.start and not _has_lines(text):
             return super().all_columns(piece)
-        return {name for _, table, _, _ in self._blocks(text, piece) for name in table.column_names}
+        return {name for _, table, _, _ in self._blocks(text, piece, Request([])) for name in table.column_names}
 
     def cut(self, file: File, wanted: int, at_least: int) -> list[Piece]:
         text = Text(file, self.options.encoding)
@@ -71,7 +73,7 @@ class JsonReader(WholeFileReader):
         if not piece.start and not _has_lines(text):
             yield from super().read(piece, request)
             return
-        for offset, table, starts, errors in self._blocks(text, piece, small=bool(request.rows)):
+        for offset, table, starts, errors in self._blocks(text, piece, request):
             fatal = errors and self.options.on_bad_rows == "error"
             if fatal:
                 table = table.slice(0, int(np.searchsorted(starts, errors[0][0])))
@@ -82,13 +84,14 @@ class JsonReader(WholeFileReader):
                 raise errors[0][1]()
 
     def _blocks(
-        self, text: Text, piece: Piece, *, small: bool = False
+        self, text: Text, piece: Piece, request: Request
     ) -> Iterator[tuple[int, pa.Table, np.ndarray, _Errors]]:
         """Each block's offset, and what `_parse_lines` makes of it."""
         if piece.guessed:
             piece.start = text.guess_start(piece, _LINES)
+        small, tally = bool(request.rows), None if self.options.keep_remarks else request.tally
         for offset, data, _ in text.blocks(piece, _LINES, piece.start or bom_length(text.read(0, 3)), small=small):
-            yield offset, *_parse_lines(text, offset, data, self._text_keys)
+            yield offset, *_parse_lines(text, offset, data, self._text_keys, tally)
 
     def load(self, file: File) -> Chunk:
         text = Text(file, self.options.encoding)
@@ -123,9 +126,12 @@ def _has_lines(text: Text) -> bool:
 
 
 def _parse_lines(
-    text: Text, offset: int, data: bytes, text_keys: dict[str, pa.DataType]
+    text: Text, offset: int, data: bytes, text_keys: dict[str, pa.DataType], tally: Tally | None
 ) -> tuple[pa.Table, np.ndarray, _Errors]:
-    """The block's records, where each one starts, and where each malformed line does, with its error's maker."""
+    """The block's records, where each one starts, and where each malformed line does, with its error's maker.
+
+    Remarks go into the `tally`. Without one, they are malformed.
+    """
     if not data.isascii():
         text.check_utf8(data, offset)
     starts, stops = Records(data, _LINES).bounds
@@ -144,7 +150,11 @@ def _parse_lines(
 
     records, kept, errors = [], [], []
     for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
-        if not (line := data[start:stop].strip()):
+        # Files that have been joined bring their byte-order marks.
+        if not (line := data[start:stop].removeprefix(codecs.BOM_UTF8).strip()):
+            continue
+        if tally and _is_remark(line):
+            tally.add(REMARKS_NOTE, [line.decode()])
             continue
         try:
             record, cause = JSON_DECODER.decode(line.decode()), "is not a JSON object"
@@ -156,6 +166,11 @@ def _parse_lines(
         else:
             errors.append((start, partial(_malformed, text, offset + start, line[:80], cause)))
     return _records_table(text.file, records), np.array(kept, dtype=np.int64), errors
+
+
+def _is_remark(line: bytes) -> bool:
+    """A comment or a row count. A record that has been commented out is no record either."""
+    return line.startswith((b"#", b"//", b"```")) or (b"{" not in line and is_stock_remark([line.decode()]))
 
 
 def _parse_with_arrow(data: bytes, text_keys: dict[str, pa.DataType], longest: int) -> pa.Table | None:

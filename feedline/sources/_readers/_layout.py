@@ -30,6 +30,7 @@ _UNIT = re.compile(r"[(\[].{1,20}[)\]]")
 _KNOWN_UNIT = re.compile(
     r"[$€£¥%‰]|°.?|[kcmµunMG]?(g|m|s|[lL]|V|A|W|Wh|Hz|Pa|J|N|mol)[23²³]?(/\S{1,5})?|h|min|K|lbs?|ft|ppm|ppb|rpm|dB|m?bar"
     r"|hPa|psi|deg ?[CF]?|USD|EUR|GBP|years|days|hours|percent|(?i:(float|u?int)\d*|double|integer|numeric|number)"
+    r"|Avg|Smp|Tot"
 )
 _UNITS_ROWS = 3
 TOTALS_NOTE = "The last row holds totals, and is left out (the source option `totals_row`)."
@@ -187,6 +188,7 @@ def _is_title(grid: Sequence[Row], filled: list[int], width: int) -> bool:
         set_apart = follows_gap[0] and bool(headers)
         return comment or len(row) == 1 or bool(proven) or set_apart or _is_detail(row, below, width)
     if comment:
+        headers = [i for i in headers if not _is_commented_units(table[i])]
         return bool(headers) and all(other[0].startswith(row[0][0]) for other in table[: headers[0]])
     # Spreadsheets pad a title to the table's width.
     fullest = max(map(count_filled, table))
@@ -198,6 +200,11 @@ def _is_title(grid: Sequence[Row], filled: list[int], width: int) -> bool:
         return False
     labelled = row[0].rstrip().endswith(":") or (any(map(is_figure, row)) and _has_words_above_figures(row, table))
     return labelled or any(follows_gap[i] and count_filled(table[i]) == fullest for i in proven)
+
+
+def _is_commented_units(row: Row) -> bool:
+    cells = [cell for cell in map(str.strip, [row[0].lstrip("#"), *row[1:]]) if is_word(cell)]
+    return row[0].startswith("#") and all(_KNOWN_UNIT.fullmatch(cell) or _UNIT.fullmatch(cell) for cell in cells)
 
 
 def _could_be_header(row: Row) -> bool:
@@ -294,7 +301,7 @@ def _is_units(row: Row, rest: Sequence[Row], na_values: Collection[str]) -> bool
     labels = [(place, cell) for place, cell in cells.items() if place not in columns and is_word(cell)]
     if not any(other[place].strip() == cell for place, cell in labels for other in rest):
         known = sum(bool(_KNOWN_UNIT.fullmatch(word) or _UNIT.fullmatch(word)) for word in words.values())
-        described = len(set(words.values())) == len(columns) > 2
+        described = len(set(words.values())) == len(columns) > 1 + bool(labels)
         if described or (2 * known > len(words) and (known > 1 or not labels)):
             return True
     short = sum(is_word(cell) for cell in cells.values()) > 1

@@ -28,7 +28,7 @@ _COUNT = (
     r"[(\[]? ?[\d,]+ (?:rows?|records?|row\(s\)|record\(s\)|observations|zeilen|lignes|filas)"
     r"(?:[)\].]|$| (?:selected|affected|returned|fetched|in set|exported|x \d))"
     r"|(?:total |number of )?(?:rows|records|row count|record count|count) ?[:=] ?\d"
-    r"|end of (?:file|report|data|table|export)\b|<?eof>?$|sep=.?$"
+    r"|end of (?:file|report|data|table|export)\b|<?eof>?$|sep=.?$|total (?:rows|records)\b|==> .* <==$|sql> "
 )
 _LABEL = (
     r"(?:(?:data )?sources?|(?:foot)?notes?|n\.?b\.?|comments?|remarks?|legend|symbol legend|how to cite|contact"
@@ -136,7 +136,7 @@ class Remarks:
             return numeric or self.width - self.lead > 1
         stock = bool(_STOCK.match(first)) and not (self.marked and _BARE_COMMENT.match(first))
         if len(row) < self.width or count_filled(row[self.width :]):
-            if len(row) == 1 and numeric and not self.prose and " " in first and is_word(first):
+            if len(row) == 1 and not self.prose and is_word(first) and self._is_no_lead(first):
                 return True
             comment = bool(_BARE_COMMENT.match(first)) and is_word(first) and not self.marked
             return (stock and (lone or self.lead not in self.prose)) or (comment and not self._has_values(row))
@@ -149,7 +149,7 @@ class Remarks:
         if numeric:
             # A spreadsheet shows a number that is too wide for its column as ####.
             sentence = self.width > 1 and _SENTENCES.match(first)
-            return (stock and not _RULES.match(first)) or (lone and bool(sentence or re.match("#[a-z]", first)))
+            return (stock and not _RULES.match(first)) or (lone and bool(sentence or re.match(r"(#|\*+)[a-z]", first)))
         if self.width - self.lead == 1 or self.lead in self.prose:
             return False
         if not self.figures:
@@ -199,7 +199,7 @@ class Remarks:
         text = pc.utf8_lower(pc.utf8_trim(cells.dictionary, '\ufeff" \t'))
         numeric = f"|{_TOTAL}|{_SENTENCE}" if self.lead in self.figures else ""
         names = pa.array([normalize_name(cell) for cell in self.openers], pa.string())
-        likely = matches(text, f"(?s)(?:#|{_STOCK.pattern}{numeric}).*") | np.asarray(pc.is_in(text, names))
+        likely = matches(text, f"(?s)(?:[#*]|{_STOCK.pattern}{numeric}).*") | np.asarray(pc.is_in(text, names))
         return rows[np.asarray(pa.array(likely).take(cells.indices).fill_null(False))]
 
     @cached_property
@@ -221,8 +221,15 @@ class Remarks:
     def _opens_like_top(self, row: Row) -> bool:
         return len(row) != self.width or not is_figure(row[self.lead])
 
+    def _is_no_lead(self, text: str) -> bool:
+        """Whether text alone on its line cannot be a row that was cut short after its first field."""
+        if self.lead in self.figures:
+            return " " in text or text.lower() in ("end", "trailer")
+        return text.endswith(".") and text.count(" ") > 2
+
     def _has_values(self, row: Row) -> bool:
-        others = [(place, cell.strip()) for place, cell in enumerate(row) if place > self.lead]
+        # A space follows a comma in prose.
+        others = [(place, cell.strip()) for place, cell in enumerate(row) if place > self.lead and cell[:1] != " "]
         return any(is_figure(cell) if place in self.figures else (place, cell) in self.seen for place, cell in others)
 
     def _is_footnote(self, row: Row, cells: list[str]) -> bool:
