@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from feedline._support.lazy import lazy_exports
+import lazy_loader
+
 from feedline._version import __version__
 from feedline.errors import FeedlineError, FeedlineWarning
 
@@ -38,14 +39,18 @@ __all__ = [
     "register_splitter",
 ]
 
-__getattr__, __dir__ = lazy_exports(
+__getattr__, _, _ = lazy_loader.attach(
     __name__,
-    {
-        ".backends": ["Backend", "DaskBackend", "LocalBackend", "RayBackend", "create_backend", "initialize_backend"],
-        ".engine": ["register_engine"],
-        ".models": ["Model", "register_model"],
-        ".predict": ["load"],
-        ".preprocessing": ["Config", "Feature", "Preprocessor", "infer_config", "read", "register_feature"],
-        ".split": ["get_splitter", "register_splitter"],
+    submod_attrs={
+        "backends": ["Backend", "DaskBackend", "LocalBackend", "RayBackend", "create_backend", "initialize_backend"],
+        "engine": ["register_engine"],
+        "models": ["Model", "register_model"],
+        "predict": ["load"],
+        "preprocessing": ["Config", "Feature", "Preprocessor", "infer_config", "read", "register_feature"],
+        "split": ["get_splitter", "register_splitter"],
     },
 )
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from feedline._support.lazy import lazy_exports
+import lazy_loader
+
 from feedline.metrics import Scores, baseline_scores
 from feedline.models._model import Model, ModelOptions, Training, translate_load_errors as translate_load_errors
 from feedline.models._registry import (
@@ -51,11 +52,15 @@ __all__ = [
     "unpack",
 ]
 
-__getattr__, __dir__ = lazy_exports(
+__getattr__, _, _ = lazy_loader.attach(
     __name__,
-    {
-        ".network._network": ["DefaultNetwork"],
-        "._objective": ["Objective"],
-        "._losses": ["reader_for", "weight_of"],
+    submod_attrs={
+        "network._network": ["DefaultNetwork"],
+        "_objective": ["Objective"],
+        "_losses": ["reader_for", "weight_of"],
     },
 )
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
