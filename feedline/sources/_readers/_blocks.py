@@ -145,13 +145,14 @@ class BlockParser:
         """The rows that may have nothing after their first field."""
         if len(self.layout.fields) == 1:
             return _NO_ROWS
-        lone = pa.repeat(TRUE, len(table)) if table.num_columns == 1 else TRUE
+        lone = None
         for name in reversed(table.column_names):
             if name != str(self.layout.lead):
-                lone = pc.and_(lone, _may_be_blank(table[name]))
+                blank = _may_be_blank(table[name])
+                lone = blank if lone is None else pc.and_(lone, blank)
                 if not pc.any(lone).as_py():
                     return _NO_ROWS
-        return np.flatnonzero(lone)
+        return np.arange(len(table)) if lone is None else np.flatnonzero(lone)
 
     def _has_blank_rows(self, table: pa.Table, lone: np.ndarray, data: bytes) -> bool:
         if not len(lone) or not pc.any(_may_be_blank(table[str(self.layout.lead)].take(lone))).as_py():
@@ -262,7 +263,8 @@ class BlockParser:
 
 
 def _may_be_blank(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.coalesce(pc.less(column, _FIRST_VISIBLE), TRUE)
+    blank = pc.less(column, _FIRST_VISIBLE)
+    return pc.coalesce(blank, TRUE) if column.null_count else blank
 
 
 def _miscount(fields: list[str], layout: Layout) -> str:

@@ -1,6 +1,6 @@
 """CSV and other delimited text, read as strings and cut at any byte."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from feedline.sources import _limits
 from feedline.sources._file import File
 from feedline.sources._options import SourceOptions
 from feedline.sources._readers._blocks import BlockParser, StrayQuoteError, stray_quote
-from feedline.sources._readers._cells import count_filled
+from feedline.sources._readers._cells import Row, count_filled
 from feedline.sources._readers._dialect import Sample, detect_dialect, may_be_unquoted
 from feedline.sources._readers._layout import (
     SAMPLE_ROWS,
@@ -27,6 +27,13 @@ from feedline.sources._readers._remarks import REMARKS_NOTE
 from feedline.sources._source import Chunk
 
 _TAIL_BYTES = 1 << 13
+
+
+@dataclass(frozen=True)
+class _Line:
+    offset: int
+    text: str
+    cells: Row
 
 
 @dataclass(frozen=True)
@@ -127,14 +134,14 @@ class DelimitedReader(Reader):
 
     def _is_like_first(self, text: Text) -> bool:
         """Whether a file begins as the first does, and shows no sign of totals or notes at its end."""
-        if not (self._top.endswith((b"\n", b"\r")) and text.splittable) or text.read(0, len(self._top)) != self._top:
+        if not (self._top.endswith((b"\n", b"\r")) and text.splittable):
             return False
-        last_line = self._tail(text)[1].rstrip(b",;\t\r\n ").rpartition(b"\n")[2]
-        layout = self._table.layout
-        short = b" " in last_line and last_line.count(self._dialect.delimiter.encode()) + 1 < layout.width
-        return not (
-            short or layout.width == 1 or self._given.totals_row or TOTAL.search(last_line.decode(errors="replace"))
-        )
+        offset, tail = self._tail(text)
+        if not (text.read(0, len(self._top)) if offset else tail).startswith(self._top):
+            return False
+        last_line, width = tail.rstrip(b",;\t\r\n ").rpartition(b"\n")[2], self._table.layout.width
+        short = b" " in last_line and last_line.count(self._dialect.delimiter.encode()) + 1 < width
+        return not (short or width == 1 or self._given.totals_row or TOTAL.search(last_line.decode(errors="replace")))
 
     def _find_table(self, text: Text, sample: Sample, options: SourceOptions) -> _Table:
         records = sample.records(self._dialect)
@@ -160,36 +167,40 @@ class DelimitedReader(Reader):
         return offset, text.read(offset, _TAIL_BYTES)
 
     def _end_of(
-        self, text: Text, sample: Sample, layout: Layout, start: int, rows: list[list[str]], all_rows: bool
+        self, text: Text, sample: Sample, layout: Layout, start: int, rows: Sequence[Row], all_rows: bool
     ) -> _Table:
         """Find the notes and the totals below the table. `rows` are its first."""
-        if not (sample.complete or text.splittable):
-            return _Table(layout, start)
-        offset, tail = (sample.offset, sample.data) if sample.complete else self._tail(text)
-        records = Records(tail, self._dialect if sample.complete else replace(self._dialect, quote=""))
-        lines: list[tuple[int, bytes]] = []
-        for first, stop in list(zip(*records.bounds, strict=True))[: None if sample.complete else 0 : -1][:SAMPLE_ROWS]:
-            # Without the text before it, a line with a lone quote may be the end of a long field.
-            line = tail[first:stop]
-            unpaired = line.count(b'"') % 2 and not sample.complete
-            if offset + first < start or unpaired or len(Records(line, self._dialect).strays(len(line))):
-                break
-            lines.insert(0, (offset + int(first), line))
-        last = [Records(line, self._dialect).fields(0) if line else [] for _, line in lines]
+        lines = self._last_lines(text, sample, layout, start)
+        last = [line.cells for line in lines]
         count = len(last) - (layout.remarks.footer(last) if layout.remarks else 0)
         # Empty rows just below the table may be rows, and totals have their own note and option.
         while count < len(last) and last[count] and (not count_filled(last[count]) or is_total(last[count])):
             count += 1
-        footer = tuple(
-            line.decode(errors="replace")
-            for (_, line), row in zip(lines[count:], last[count:], strict=True)
-            if count_filled(row)
-        )
-        end = lines[count][0] if count < len(lines) else None
-        filled = [row for row in range(count) if count_filled(last[row])]
-        if self._given.totals_row is False or not filled:
-            return _Table(layout, start, end, footer)
+        footer = tuple(line.text for line in lines[count:] if count_filled(line.cells))
+        table = _Table(layout, start, lines[count].offset if count < len(lines) else None, footer)
+        final = next((line for line in reversed(lines[:count]) if count_filled(line.cells)), None)
+        if final is None or not (self._given.totals_row or (self._given.totals_row is None and is_total(final.cells))):
+            return table
         complete = sample.complete and all_rows
         above = [row for row in rows if count_filled(row)][: -1 - len(footer) if complete else None]
-        totals = self._given.totals_row or is_totals_row(last[filled[-1]], above, complete=complete)
-        return _Table(layout, start, lines[filled[-1]][0] if totals else end, footer, totals)
+        totals = self._given.totals_row or is_totals_row(final.cells, above, complete=complete)
+        return replace(table, end=final.offset, totals=True) if totals else table
+
+    def _last_lines(self, text: Text, sample: Sample, layout: Layout, start: int) -> list[_Line]:
+        """The file's lines from its last full row on, where its end can be seen without reading it all."""
+        if not (sample.complete or text.splittable):
+            return []
+        offset, tail = (sample.offset, sample.data) if sample.complete else self._tail(text)
+        starts, stops = Records(tail, self._dialect if sample.complete else replace(self._dialect, quote="")).bounds
+        lines: list[_Line] = []
+        for row in reversed(range(0 if sample.complete else 1, len(starts))[-SAMPLE_ROWS:]):
+            line = Records(tail[starts[row] : stops[row]], self._dialect)
+            # Without the text before it, a line with a lone quote may be the end of a long field.
+            unpaired = line.data.count(b'"') % 2 and not sample.complete
+            if offset + starts[row] < start or unpaired or len(line.strays(len(line.data))):
+                break
+            cells = line.fields(0) if line.data else []
+            lines.append(_Line(offset + int(starts[row]), line.data.decode(errors="replace"), cells))
+            if count_filled(cells) >= layout.width and not (layout.remarks and layout.remarks.holds(cells)):
+                break
+        return lines[::-1]

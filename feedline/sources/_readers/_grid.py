@@ -81,16 +81,17 @@ class GridReader(WholeFileReader):
             return set()
         last = range(max(rows[-1] + 1 - SAMPLE_ROWS, rows[0]), rows[-1] + 1)
         found = set(last[len(last) - remarks.footer([list(map(text_of, grid[row])) for row in last]) :])
-        leads = pa.chunked_array([[text_of(grid[row][remarks.lead]) for row in rows]], pa.string())
-        suspects = {rows[place] for place in remarks.narrowed(leads, np.arange(len(rows)))}
-        suspects |= {row for row in rows if remarks.indented and _is_blank(grid[row][remarks.lead])}
+        worded = [row for row in rows if isinstance(grid[row][remarks.lead], str)]
+        leads = pa.chunked_array([[grid[row][remarks.lead] for row in worded]], pa.string())
+        suspects = {worded[place] for place in remarks.narrowed(leads, np.arange(len(worded)))}
+        suspects |= {row for row in worded if remarks.indented and _is_blank(grid[row][remarks.lead])}
         for row in sorted(suspects):
             cells = list(map(text_of, grid[row]))
             if remarks.holds(cells):
                 found.add(row)
             elif remarks.is_reordered_header(cells):
                 raise reordered_header(f"{file}, {self.row_word} {row + 1}")
-        found &= set(rows)
+        found.intersection_update(rows if found else ())
         end = next((row for row in reversed(rows) if row not in found), -1)
         below = sorted(row for row in found if row > end)[:1]
         return found - {row for row in below if is_total(list(map(text_of, grid[row])))}

@@ -44,6 +44,7 @@ _COMMENTS, _RULES, _TOTALS, _SENTENCES = (re.compile(each, re.I) for each in (_C
 _STOCK = re.compile(f"{_COMMENT}|{_COUNT}|{_LABEL}|{_RULE}", re.I)
 _BARE_COMMENT = re.compile(r"#|//|```")
 _MARKS = list(b"#/-%*=_~+:\xef")
+_SIGNS = np.isin(np.arange(256), list(b"-+.$ "))
 _LONG = 63
 _SAMPLE = 30
 
@@ -89,7 +90,7 @@ class Remarks:
     def of(cls, above: Sequence[Row], header: Row, rows: Sequence[Row], lead: int, width: int, *, totals: bool) -> Self:
         """`above` are all the lines above `rows`, among them the `header`, if there is one."""
         top_keys = set(map(_key, above))
-        rows = [row[:width] for row in rows if len(row) >= width and _key(row) not in top_keys]
+        rows = [row[:width] for row in rows[: 2 * _SAMPLE] if len(row) >= width and _key(row) not in top_keys]
         marked = any(_BARE_COMMENT.match(row[lead]) and is_word(row[lead]) and not is_stock_remark(row) for row in rows)
         rows = [row for row in rows if not is_stock_remark(row)][:_SAMPLE] or rows[:_SAMPLE]
         least = max(2, min(3, len(rows)))
@@ -183,11 +184,11 @@ class Remarks:
                 edges = np.frombuffer(offsets, np.int32, len(chunk) + 1, chunk.offset * 4)
                 data = np.frombuffer(text, np.uint8)
                 firsts = data.take(edges[:-1], mode="clip")
-                rows = np.flatnonzero(self._first_bytes.take(firsts))
-                rows = rows[self._openings[firsts[rows], np.minimum(edges[rows + 1] - edges[rows], _LONG)]]
-                seconds = data.take(edges[rows] + 1, mode="clip")
-                signed = (seconds - ord("0") < 10) & np.isin(firsts[rows], list(b"-+.$ "))
-                found.append(start + rows[~signed])
+                if len(rows := self._first_bytes.take(firsts).nonzero()[0]):
+                    starts, firsts = edges.take(rows), firsts.take(rows)
+                    lengths = np.minimum(edges.take(rows + 1) - starts, _LONG)
+                    signed = _SIGNS.take(firsts) & (data.take(starts + 1, mode="clip") - ord("0") < 10)
+                    found.append(start + rows[self._openings[firsts, lengths] & ~signed])
             start += len(chunk)
         return self.narrowed(leads, np.concatenate(found))
 

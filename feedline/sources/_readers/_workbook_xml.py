@@ -42,7 +42,7 @@ class WorkbookXml:
         """Refuse a sheet that is nearly all gap. Return each formula that has no result: its name, row and column."""
         xml = self._archive.read(self._parts[name]) if name in self._parts else b""
         _refuse_far_cells(where, xml)
-        if not re.search(rb"[<:]f[ >]", xml):
+        if b"f>" not in xml:
             return []
         formulas = _FORMULA.findall(xml)
         # XlsxWriter stores a zero for each, and leaves the work to whoever opens the file.
