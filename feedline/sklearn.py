@@ -67,9 +67,9 @@ class FeedlineTransformer(_base.TransformerMixin, _base.BaseEstimator):  # type:
             logger.info("%s", note)
         self.preprocessor_.warn_of_concerns(stacklevel=2)
 
-        self._columns = given.columns
-        self.n_features_in_ = len(given.columns)
-        self.feature_names_in_ = np.array(given.columns, object)
+        self._columns = [column for column in given.columns if column != given.time_index]
+        self.n_features_in_ = len(self._columns)
+        self.feature_names_in_ = np.array(self._columns, object)
         if _is_array(X):
             del self.feature_names_in_  # scikit-learn has it only for data with names of its own
         self.categorical_ = np.array(

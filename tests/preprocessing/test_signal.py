@@ -13,6 +13,8 @@ from feedline.preprocessing import FIRST_INFERENCE_VERSION, Config, resolve
 from feedline.sources import open_source
 from tests.tables import config, feature, split, tensor
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*alone explains")
+
 TARGET = {"output_features": [{"name": "y"}]}
 MINUTES = np.random.default_rng(0).permutation(1440)[:120].tolist()
 MIDNIGHT = datetime.datetime(2024, 1, 1)

@@ -11,7 +11,7 @@ import pydantic
 
 from feedline._stats import Counts, Moments, quantiles
 from feedline._support.arrays import filled, validity
-from feedline._table import Spelling, as_numbers, as_quantities, is_text, null_where, plain_text
+from feedline._table import TIME_OF_DAY, Spelling, as_numbers, as_quantities, is_text, null_where, plain_text
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, Metadata, TensorSpec, register_feature
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -85,9 +85,10 @@ class NumberFeature(Feature):
         return encoded
 
     def encode_value(self, value: Any, spelling: Spelling) -> np.ndarray | np.generic:
-        linear = self.options.normalization != "log1p" and not (self.options.outlier_strategy or self.options.unit)
+        linear = self.options.normalization != "log1p" and not self.options.outlier_strategy
         if (
             linear
+            and self.options.unit != TIME_OF_DAY
             and self.options.missing_value_strategy != "keep_nan"
             and (value is None or isinstance(value, int | float))
         ):
