@@ -9,11 +9,16 @@ def is_packed(value: Any) -> bool:
     return isinstance(value, tuple) and hasattr(value, "batch_sizes")
 
 
+def is_sequence(value: Any) -> bool:
+    """Whether this is a list or tuple of several values."""
+    return isinstance(value, list | tuple) and not is_packed(value)
+
+
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     """The same nest, with `change` of each value that is no dict, list or tuple."""
     if isinstance(value, Mapping):
         return {key: map_leaves(change, item) for key, item in value.items()}
-    if isinstance(value, list | tuple) and not is_packed(value):
+    if is_sequence(value):
         items = [map_leaves(change, item) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     return change(value)

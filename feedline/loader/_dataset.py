@@ -19,6 +19,7 @@ from feedline.loader._batcher import Batcher
 from feedline.loader._lineage import Lineage
 from feedline.loader._order import EpochOrder, own_steps
 from feedline.loader._stream import Cut, stream, views
+from feedline.loader._tensorflow import without_auto_shard
 from feedline.preprocessing import Preprocessor, tensor_column
 
 
@@ -110,7 +111,7 @@ class Dataset:
     def to_torch(self, batch_size: int = 128, **options: Any) -> Any:
         """`batches` as an `IterableDataset` of tensors, with `set_epoch` and `state_dict`.
 
-        Give a `DataLoader` `batch_size=None`.
+        Give a `DataLoader` `batch_size=None`. Each pass takes the next epoch's order, until you choose an epoch.
 
         Args:
             batch_size: Rows in a step, over all workers.
@@ -132,13 +133,11 @@ class Dataset:
         self.batches(batch_size, **options)  # a wrong argument is reported now, not from inside TensorFlow
         specs = self.stored.layout.delivered
         signature = {name: tf.TensorSpec((None, *spec.shape), spec.dtype) for name, spec in specs.items()}
-        settings = tf.data.Options()
-        settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         steps = max(0, self.steps(batch_size) - options.get("start_step", 0))
         dataset = tf.data.Dataset.from_generator(
             lambda: self.batches(batch_size, **options), output_signature=signature
         )
-        return dataset.apply(tf.data.experimental.assert_cardinality(steps)).with_options(settings)
+        return without_auto_shard(dataset.apply(tf.data.experimental.assert_cardinality(steps)))
 
     @contextlib.contextmanager
     def initialize_batcher(self, batch_size: int = 128, **options: Any) -> Iterator[Batcher]:

@@ -84,6 +84,33 @@ class EpochOrder:
         return last
 
 
+@dataclass(frozen=True)
+class Selection(EpochOrder):
+    """Some positions of an epoch, as an order of their own: one rank's, or those that a user's sampler chose."""
+
+    whole: EpochOrder
+    chosen: range | np.ndarray
+
+    @classmethod
+    def of(cls, whole: EpochOrder, chosen: range | np.ndarray) -> "Selection":
+        return cls(whole.groups, whole.group_starts, 1, whole.key, whole, chosen)
+
+    @property
+    def rows(self) -> int:
+        return len(self.chosen)
+
+    def locate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chosen = self.chosen
+        return self.whole.locate(
+            chosen.start + positions * chosen.step if isinstance(chosen, range) else chosen[positions]
+        )
+
+    def last_positions(self) -> np.ndarray:
+        if isinstance(self.chosen, range):
+            return self.whole.last_positions() // self.chosen.step
+        return np.full(len(self.groups), self.rows)
+
+
 def share_sizes(rows: int, workers: int) -> np.ndarray:
     return rows // workers + (np.arange(workers) < rows % workers)
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from feedline._support.extras import require
 from feedline._workers import Backend, BackendConfig, WorkerGroup, current, host, show_gpus
+from feedline.loader import without_auto_shard
 
 __all__ = ["TensorflowConfig", "prepare_dataset_shard"]
 
@@ -26,11 +27,12 @@ class TensorflowConfig(BackendConfig):
 
 
 def prepare_dataset_shard(tf_dataset_shard: Any) -> Any:
-    """Tell TensorFlow that this `tf.data.Dataset` is already one worker's share, so that it drops no rows."""
-    tf = require("tensorflow", "tensorflow")
-    options = tf.data.Options()
-    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return tf_dataset_shard.with_options(options)
+    """Tell TensorFlow not to shard a data set again, which would drop rows.
+
+    Args:
+        tf_dataset_shard: A `tf.data.Dataset` that is one worker's share already.
+    """
+    return without_auto_shard(tf_dataset_shard)
 
 
 class _TensorflowBackend(Backend):

@@ -61,10 +61,11 @@ def prepare_data_loader(
     batch's copy to a GPU begins before this one is used.
     """
     device, context = get_device(), current()
-    from feedline.train._functions._torch import OnDevice, sharded
+    from feedline.loader.torch import shard_loader
+    from feedline.train._functions._torch import OnDevice
 
     if add_dist_sampler and context.world_size > 1:
-        data_loader = sharded(data_loader, context.rank, context.world_size)
+        data_loader = shard_loader(data_loader, context.rank, context.world_size)
     return OnDevice(data_loader, device, auto_transfer) if move_to_device and device.type != "cpu" else data_loader
 
 

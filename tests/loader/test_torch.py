@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from torch.utils.data import DataLoader
 
 import feedline
@@ -58,6 +59,46 @@ def test_a_dataloaders_workers_give_the_epochs_batches_in_order(train, workers, 
     batches.load_state_dict({"epoch": 5, "step": 1})
     assert rows(loader) == rows(train.batches(batch_size, seed=3, epoch=5))[1:]
     assert rows(loader) == rows(train.batches(batch_size, seed=3, epoch=5))
+
+
+def test_each_pass_takes_the_next_epoch_until_one_is_chosen(train):
+    batches, epochs = train.to_torch(300), [rows(train.batches(300, epoch=epoch)) for epoch in range(5)]
+    in_workers = DataLoader(batches, batch_size=None, num_workers=2)
+    assert rows(batches) == epochs[0]
+    assert rows([next(iter(in_workers))]) == epochs[1][:1]
+    assert [rows(in_workers), rows(batches)] == epochs[2:4]
+    assert batches.state_dict() == {"epoch": 3, "step": 4}
+    batches.load_state_dict({"epoch": 1, "step": 2})
+    assert [rows(batches), rows(batches)] == [epochs[1][2:], epochs[2]]
+    batches.set_epoch(4)
+    assert rows(batches) == rows(batches) == epochs[4]
+
+
+@pytest.mark.distributed
+@pytest.mark.filterwarnings("ignore:::lightning")
+@pytest.mark.parametrize(("workers", "limit"), [(0, 11), (0, 3), (2, 11), (None, 11)])
+def test_lightning_gets_a_new_order_in_every_epoch(train, tmp_path, workers, limit):
+    import lightning
+
+    seen = []
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(1))
+
+        def training_step(self, batch):
+            seen.append(batch["__row__"].tolist())
+            return (batch["x"] * self.weight).mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    batches = train.to_torch(100)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = lightning.Trainer(max_epochs=3, limit_train_batches=limit, default_root_dir=tmp_path, **quiet)
+    trainer.fit(Model(), batches if workers is None else DataLoader(batches, batch_size=None, num_workers=workers))
+    assert seen == [batch for epoch in range(3) for batch in rows(train.batches(100, epoch=epoch))[:limit]]
 
 
 @pytest.mark.distributed

@@ -5,7 +5,7 @@ import pandas as pd
 import torch
 
 from feedline import train
-from feedline.train._shards import Shard, share
+from feedline.loader import Shard, share
 
 ROWS = pd.DataFrame(np.random.default_rng(0).normal(size=(330, 3)), columns=["a", "b", "y"])
 

@@ -114,6 +114,45 @@ def test_mlflow(tmp_path, mlflow_client):
         play(train.MLflowLoggerCallback(uri, experiment_id="404"), tmp_path)
 
 
+def test_names_that_mlflow_would_make_alike_stay_apart(tmp_path, mlflow_client):
+    logger, values = train.MLflowLoggerCallback(), {"a$": 1, "a%": 2, "a_": 3}
+    with Callbacks(logger).running(Location.of(tmp_path), values):
+        logger.handle_result([values])
+        logger.handle_result([{"a!": 4, "a%": 5}])
+    logged = mlflow_client(tmp_path / "mlruns").get_run(logger.run_id).data
+    assert logged.metrics == {"a_": 3, "a__2": 1, "a__3": 5, "a__4": 4}
+    assert logged.params == {"a_": "3", "a__2": "1", "a__3": "2"}
+
+
+def test_the_profiler_is_where_ray_train_has_it():
+    from feedline.train.callbacks.profile import TorchTensorboardProfilerCallback
+
+    assert TorchTensorboardProfilerCallback is train.TorchTensorboardProfilerCallback
+
+
+@pytest.mark.distributed
+def test_callbacks_reach_the_store_with_the_run_s_options_or_their_own(data, s3):
+    heard = {}
+
+    class Listening(train.TrainingCallback):
+        def start_training(self, logdir, config, **info):
+            heard.update(info)
+
+    class WithoutInfo(train.TrainingCallback):
+        def start_training(self, logdir, config):
+            heard["called"] = True
+
+    callbacks = [Listening(), WithoutInfo(), train.ModelCheckpoint(f"{s3.url}/first/net")]
+    trainer = problem.trainer(max_steps=1, callbacks=callbacks, storage_options=s3.storage_options)
+    trainer.train(data.train, save_path=f"{s3.url}/run")
+    assert heard == {"storage_options": s3.storage_options, "run_url": f"{s3.url}/run", "called": True}
+    saving = train.ModelCheckpoint(f"{s3.url}/second/net", storage_options=s3.storage_options)
+    problem.trainer(max_steps=2, callbacks=saving).train(data.train)
+    for folder, step in (("first", 1), ("second", 2)):
+        path = train.Estimator.latest_checkpoint(f"{s3.url}/{folder}", storage_options=s3.storage_options)
+        assert train.Trainer.load_checkpoint_from_path(path, storage_options=s3.storage_options)["global_step"] == step
+
+
 def test_they_all_follow_the_built_in_trainer(data, tmp_path, mlflow_client):
     logger = train.MLflowLoggerCallback((tmp_path / "store").as_uri())
     callbacks = [

@@ -4,6 +4,8 @@ import json
 import math
 import os
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -13,7 +15,7 @@ from feedline import load
 from feedline._support.progress import listening
 from feedline.errors import CacheError, ConfigError, FeedlineWarning, SourceNotFoundError, StorageError, TrainingError
 from feedline.runs import read_record
-from feedline.train import ModelTrainer, TrainingCallback, TrainingInterrupted
+from feedline.train import Callback, ModelTrainer, TrainingCallback, TrainingInterrupted
 from tests.train.problem import (
     ROWS,
     Fault,
@@ -44,6 +46,35 @@ def test_it_is_plain_torch_and_leaves_the_callers_generator_alone(data):
     assert_weights(trained, weights)
     assert [(epoch["epoch"], epoch["step"]) for epoch in history] == [(1, 11), (2, 22), (3, 33), (4, 44), (5, 50)]
     assert [epoch["rows"] for epoch in history] == [ROWS] * 4 + [600]
+
+
+def test_threads_that_train_side_by_side_each_get_their_own_seed_s_result(data):
+    class Meeting(TrainingCallback):
+        barrier = threading.Barrier(2, timeout=60)
+
+        def handle_result(self, results, **info):
+            self.barrier.wait()
+
+    def weights(seed, callbacks=None):
+        trained = trainer(seed=seed, max_steps=33, config={"dropout": 0.3}, callbacks=callbacks)
+        trained.train(data.train)
+        return trained.get_model().state_dict()
+
+    before = torch.get_rng_state()
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(weights, [1, 2], [Meeting(), Meeting()]))
+    torch.testing.assert_close(together, [weights(1), weights(2)], rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_callback_in_the_loop_sees_each_epoch_and_can_stop_the_run(data):
+    class Stopping(Callback):
+        def after_train_epoch(self, runner):
+            runner.stop = runner.epoch_stats["epoch"] == 2
+
+    trained = trainer(callbacks=[Stopping()])
+    assert [epoch["step"] for epoch in trained.train(data.train)] == [11, 22]
+    assert_weights(trained, plain_torch(data.train, 22)[0])
 
 
 def test_the_defaults_learn_and_stop_early(data):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from feedline._support.nested import map_leaves
+from feedline._support.nested import is_sequence, map_leaves
 from feedline._support.torch import Tensor, nn, torch
 from feedline.errors import ConfigError
 
@@ -13,7 +13,7 @@ _CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss)
 def call_model(model: nn.Module, features: Sequence[Any], arguments: int | None) -> Any:
     """A batch may also hold all the model's arguments in one list or dict."""
     if len(features) == 1 and arguments != 1:
-        if isinstance(features[0], list | tuple):
+        if is_sequence(features[0]):
             return model(*features[0])
         if isinstance(features[0], Mapping):
             return model(**features[0])
@@ -33,7 +33,7 @@ def split_batch(batch: Any) -> tuple[Sequence[Any], Any]:
 
 def fit_target(target: Any, output: Any, criterion: Any) -> Any:
     """The target in the output's shape and type where their sizes agree, or else as class numbers."""
-    if isinstance(target, list | tuple):
+    if is_sequence(target):
         if isinstance(output, list | tuple) and len(output) == len(target):
             return [fit_target(*pair, criterion) for pair in zip(target, output, strict=True)]
         if isinstance(output, Tensor) and _elements(target) == output.numel():
@@ -54,7 +54,7 @@ def mean_loss(criterion: Any, output: Any, target: Any) -> Tensor:
 
 
 def spread(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+    return list(value) if is_sequence(value) else [value]
 
 
 def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from feedline.loader import Dataset
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -19,6 +21,15 @@ class Columns:
     @classmethod
     def of(cls, feature_cols: Any, label_cols: Any) -> Columns:
         return cls(_names(feature_cols), _names(label_cols))
+
+    def or_those_of(self, data: Any) -> Columns:
+        """Prepared data knows its inputs and outputs."""
+        if not isinstance(data, Dataset):
+            return self
+        inputs, outputs = (
+            [each.name for each in part] for part in (data.preprocessor.inputs, data.preprocessor.outputs)
+        )
+        return Columns(self.features or inputs, self.labels or outputs)
 
 
 def _names(columns: Any) -> list[str] | None:

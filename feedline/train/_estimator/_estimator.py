@@ -23,7 +23,7 @@ from feedline.train._callbacks import Callbacks
 from feedline.train._estimator._blueprint import Blueprint, checked_recipe, named_metrics
 from feedline.train._estimator._columns import Columns
 from feedline.train._estimator._feeds import TableFeed, feeding
-from feedline.train._estimator._predictions import Predicting
+from feedline.train._estimator._predictions import predict
 from feedline.train._estimator._replicas import Replicas, logger
 from feedline.train._settings import storable_config
 from feedline.train.callbacks import ModelCheckpoint
@@ -168,7 +168,7 @@ class PyTorchRayEstimator:
         callbacks = self._begin(callbacks)
         columns, began = self._columns(data, Columns.of(feature_cols, None)), time.perf_counter()
         run = partial(self._replicas.run, callbacks=callbacks)
-        predictions = Predicting(run, callbacks.hooks, columns, amounts.batch_size)(data)
+        predictions = predict(run, data, columns, amounts.batch_size, callbacks.hooks)
         if profile:
             logger.info("Prediction took %.3f s", time.perf_counter() - began)
         return predictions

@@ -14,12 +14,11 @@ import pyarrow as pa
 from feedline._support.messages import listed, unknown
 from feedline._table import to_arrow, unify
 from feedline.errors import ConfigError, DataError
-from feedline.loader import Dataset, share_sizes
+from feedline.loader import SharedTable, share, share_sizes
 from feedline.preprocessing import tensor_column
 from feedline.sources import normalize_name
 from feedline.train._estimator._columns import Columns
 from feedline.train._estimator._xshards import XShards, count_rows
-from feedline.train._shards import SharedTable, share
 
 
 class Feed(Protocol):
@@ -35,12 +34,12 @@ class CreatorFeed:
     batch_size: int
 
     def open(self, runner: Any, phase: str, draw: int = 0) -> Iterable[Any]:
-        from feedline.train._estimator._loaders import create, deal
+        from feedline.loader.torch import create_loader, deal_loader
 
         handed = max(1, int(share_sizes(self.batch_size, runner.size)[runner.rank]))
         phase = "train" if phase == "train" else "val"
-        setattr(runner, f"{phase}_loader", loader := create(runner, phase, self.creator, handed, draw=draw))
-        return deal(runner, loader, handed=handed, batch_size=self.batch_size)
+        setattr(runner, f"{phase}_loader", loader := create_loader(runner, phase, self.creator, handed, draw=draw))
+        return deal_loader(runner, loader, handed=handed, batch_size=self.batch_size)
 
 
 @dataclass(frozen=True)
@@ -61,9 +60,9 @@ def is_creator(data: Any) -> bool:
 
 @contextlib.contextmanager
 def feeding(
-    data: Any, columns: Columns, batch_size: int, *, labelled: bool = True, whole: bool = False
+    data: Any, columns: Columns, batch_size: int, *, labelled: bool = True
 ) -> Iterator[CreatorFeed | TableFeed]:
-    """Only the columns in use are read, unless the `whole` table is wanted."""
+    """Only the columns in use are read."""
     if is_creator(data):
         yield CreatorFeed(data, batch_size)
         return
@@ -73,17 +72,13 @@ def feeding(
         )
     if isinstance(data, XShards):
         data, columns = _from_shards(data, columns, labelled)
-    elif isinstance(data, Dataset):
-        inputs, outputs = (
-            [each.name for each in part] for part in (data.preprocessor.inputs, data.preprocessor.outputs)
-        )
-        columns = Columns(columns.features or inputs, columns.labels or outputs)
+    columns = columns.or_those_of(data)
     if labelled and not columns.labels:
         raise ConfigError("Say which column the model is to predict, with label_cols.")
     labels = list(columns.labels or ()) if labelled else []
-    wanted = None if whole or not columns.features else [*columns.features, *labels]
+    wanted = [*columns.features, *labels] if columns.features else None
     with share(data, wanted) as table:
-        if labelled and not len(table):
+        if not len(table):
             raise DataError("The data has no rows.")
         known = table.schema.names
         labels = [_matched(name, known) for name in labels]

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,14 +15,11 @@ from feedline._support.hashing import derive_key
 from feedline._support.nested import count_rows
 from feedline._support.torch import Tensor, nn, torch
 from feedline.errors import ConfigError, DataError
-from feedline.loader import EpochOrder, share_sizes
+from feedline.loader import EpochOrder, Selection, SharedTable, numbers, share_sizes
 from feedline.train._estimator._batches import as_floats, float_type, map_tensors
 from feedline.train._estimator._columns import Columns
 from feedline.train._estimator._runner import EstimatorRunner
-from feedline.train._shards import SharedTable
-from feedline.train._shards._shard import numbers
 
-_MOST_BATCHES_AT_ONCE = 256
 _WORKER_OPTIONS = (
     "num_workers",
     "pin_memory",
@@ -63,10 +58,10 @@ class TableBatches:
     def __iter__(self) -> Iterator[Any]:
         runner, config = self._runner, self._runner.config
         if self._phase == "pred":
-            shares = self._table.scan(self._share, runner.rank, runner.size)
+            batches = self._table.scan(self._share, runner.rank, runner.size, self._tensors)
         else:
-            shares = self._table.read(self._order(), range(len(self)), self._batch_size, runner.rank, runner.size)
-        batches = self._converted(shares)
+            order, steps = self._order(), range(len(self))
+            batches = self._table.read(order, steps, self._batch_size, runner.rank, runner.size, self._tensors)
         collate = config.get("collate_fn")
         options = {name: config[name] for name in _WORKER_OPTIONS if name in config}
         if not (collate or options):
@@ -85,19 +80,7 @@ class TableBatches:
             rows = np.array(list(sampler), np.int64)
         if len(rows) and not 0 <= rows.min() <= rows.max() < len(self._table):
             raise ConfigError(f"The config's sampler chooses rows beyond the data's {len(self._table):,}.")
-        whole = self._table.order(None)
-        return _Sampled(**vars(whole), whole=whole, chosen=rows)
-
-    def _converted(self, shares: Iterator[pa.Table]) -> Iterator[Any]:
-        """Many batches' rows are converted at once, then cut apart."""
-        while run := list(
-            itertools.islice(shares, min(self._table.batches_per_run(self._share), _MOST_BATCHES_AT_ONCE))
-        ):
-            rows = pa.concat_tables(run)
-            # Without a row there is no telling a list column's width.
-            tensors = self._tensors(rows if len(rows) else next(self._table.scan(1)))
-            for start, stop in itertools.pairwise(itertools.accumulate(map(len, run), initial=0)):
-                yield map_tensors(partial(_cut, start, stop), tensors)
+        return Selection.of(self._table.order(None), rows)
 
     def _tensors(self, rows: pa.Table) -> list[Any]:
         columns = self._columns
@@ -127,31 +110,9 @@ class TableBatches:
         return [torch.cat([each.reshape(len(each), -1) for each in columns], dim=1)]
 
 
-@dataclass(frozen=True)
-class _Sampled(EpochOrder):
-    """The rows that a user's sampler chose."""
-
-    whole: EpochOrder
-    chosen: np.ndarray
-
-    @property
-    def rows(self) -> int:
-        return len(self.chosen)
-
-    def locate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.whole.locate(self.chosen[positions])
-
-    def last_positions(self) -> np.ndarray:
-        return np.full(len(self.groups), len(self.chosen))
-
-
 class _Echo(torch.utils.data.Dataset):
     def __getitem__(self, batch: Any) -> Any:
         return batch
-
-
-def _cut(start: int, stop: int, tensor: Tensor) -> Tensor:
-    return tensor[start:stop]
 
 
 def _collated(collate: Callable[[list[Any]], Any] | None, floats: torch.dtype, batch: list[Any]) -> Any:

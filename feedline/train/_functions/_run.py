@@ -12,12 +12,11 @@ from typing import Any, Self
 
 from feedline._workers import Executor
 from feedline.errors import ConfigError, TrainingError
-from feedline.loader import Dataset, PreparedData
+from feedline.loader import Dataset, PreparedData, SharedTable, share
 from feedline.runs import Checkpoint
 from feedline.train._functions._worker import Job
 from feedline.train._messages import Round
 from feedline.train._monitor import Monitor
-from feedline.train._shards import SharedTable, share
 
 
 def bound(train_func: Callable[..., Any], config: Any) -> Callable[[], Any]:
@@ -52,23 +51,28 @@ def sharing(dataset: Any, before_tasks: Callable[[], None] | None = None) -> Ite
         yield tables | ({None: tables[default]} if default in tables else {})
 
 
-def run_function(executor: Executor, job: Job, monitor: Monitor) -> Generator[Round | Checkpoint, None, None]:
-    """The workers wait while the caller holds a round or a checkpoint, and stop if it closes the generator."""
+@dataclasses.dataclass(frozen=True)
+class FunctionRun:
+    executor: Executor
+    job: Job
+    monitor: Monitor
 
-    def attempt() -> Job:
-        return dataclasses.replace(job, checkpoint=monitor.checkpoint, rounds_done=monitor.rounds)
+    def events(self) -> Generator[Round | Checkpoint, None, None]:
+        """The workers wait while the caller holds a round or a checkpoint, and stop if it closes the generator."""
+        with contextlib.closing(self.executor.stream(self._attempt)) as stream:
+            for rank, message in stream:
+                yield from self.monitor.handle(rank, message)
 
-    with contextlib.closing(executor.stream(attempt)) as stream:
-        for rank, message in stream:
-            yield from monitor.handle(rank, message)
+    def _attempt(self) -> Job:
+        return dataclasses.replace(self.job, checkpoint=self.monitor.checkpoint, rounds_done=self.monitor.rounds)
 
 
 class TrainingIterator:
     """Yields each round of reports, as a list by rank. Training waits for the next round to be asked for."""
 
-    def __init__(self, executor: Executor, job: Job, monitor: Monitor, held: contextlib.ExitStack) -> None:
-        self._monitor, self._held = monitor, held
-        self._events = held.enter_context(contextlib.closing(run_function(executor, job, monitor)))
+    def __init__(self, run: FunctionRun, held: contextlib.ExitStack) -> None:
+        self._monitor, self._held = run.monitor, held
+        self._events = held.enter_context(contextlib.closing(run.events()))
         self._finished = self._succeeded = False
 
     def __iter__(self) -> Self:

@@ -20,7 +20,7 @@ from feedline.errors import ConfigError, TrainingError
 from feedline.train._callbacks import Callbacks, TrainingCallback
 from feedline.train._functions._actors import TrainWorkerGroup
 from feedline.train._functions._keeping import CheckpointStrategy, as_checkpoint, keep, new_store, read_state
-from feedline.train._functions._run import TrainingIterator, bound, sharing
+from feedline.train._functions._run import FunctionRun, TrainingIterator, bound, sharing
 from feedline.train._functions._tune import trainable
 from feedline.train._functions._worker import Job
 from feedline.train._monitor import Monitor
@@ -125,7 +125,7 @@ class Trainer:
             self._store = new_store(self._run_folder / "checkpoints", strategy)
             self._store.last = first
             monitor = Monitor(self._executor.group, checkpoint=first, keep=partial(keep, self._store, strategy))
-            self._iterator = TrainingIterator(self._executor, job, monitor, held.pop_all())
+            self._iterator = TrainingIterator(FunctionRun(self._executor, job, monitor), held.pop_all())
         return self._iterator
 
     def shutdown(self) -> None:

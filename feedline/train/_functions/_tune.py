@@ -11,7 +11,7 @@ from feedline._support.extras import require
 from feedline._workers import Executor, Scaling, check_feasible
 from feedline.runs import Checkpoint
 from feedline.train._functions._keeping import CheckpointStrategy, as_checkpoint
-from feedline.train._functions._run import bound, run_function, sharing
+from feedline.train._functions._run import FunctionRun, bound, sharing
 from feedline.train._functions._worker import Job
 from feedline.train._messages import Round
 from feedline.train._monitor import Monitor
@@ -52,8 +52,8 @@ def _run_trial(executor: Executor, job: Job) -> None:
     if restored := tune.get_checkpoint():
         with restored.as_directory() as folder:
             first = as_checkpoint(folder, allow_pickle=job.allow_pickle)
-    monitor = Monitor(executor.group, checkpoint=first)
-    with executor, contextlib.closing(run_function(executor, job, monitor)) as events:
+    run = FunctionRun(executor, job, Monitor(executor.group, checkpoint=first))
+    with executor, contextlib.closing(run.events()) as events:
         for metrics, checkpoint in paired(events):
             if checkpoint is None:
                 tune.report(plain(metrics))

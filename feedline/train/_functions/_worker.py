@@ -12,13 +12,13 @@ from feedline._support.messages import listed, unknown
 from feedline._support.nested import map_leaves
 from feedline._workers import current, rejoin_if_left
 from feedline.errors import TrainingError
+from feedline.loader import Shard, SharedTable
 from feedline.runs import Checkpoint
 from feedline.train._devices import for_driver
 from feedline.train._functions._keeping import CheckpointStrategy
 from feedline.train._functions._stragglers import refusing_lone_collectives
 from feedline.train._lockstep import reset_lockstep, send_in_step
 from feedline.train._messages import Reported, Saved, SavedAlone, stamp
-from feedline.train._shards import Shard, SharedTable
 
 
 class UnknownShardError(TrainingError, KeyError):
@@ -87,7 +87,8 @@ def save_checkpoint(*, allow_pickle: bool = False, **state: Any) -> None:
     state = {name: _unwrapped(value) for name, value in state.items()} | {"_timestamp": time.time()}
     leads = current().rank == 0
     info = {"score": job.strategy.score(state)} if leads else {}
-    _session.checkpoint = Checkpoint.of(state, info, allow_pickle=allow_pickle or job.allow_pickle)
+    allow_pickle = allow_pickle or job.allow_pickle
+    _session.checkpoint = Checkpoint.of(for_driver(state) if allow_pickle else state, info, allow_pickle=allow_pickle)
     if not send_in_step(Saved(_session.checkpoint if leads else None)) and leads:
         current().send(SavedAlone(), wait=True)
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.errors import ConfigError
+from feedline.loader import BatchMaker, Dealer
 from feedline.train._messages import ItemsWanted
-from feedline.train._streams._dataset import BatchMaker, Dataset, Dealer
+from feedline.train._streams._dataset import Dataset
 
 _PARCEL_ITEMS = 128
 
@@ -51,8 +52,8 @@ class Feeder:
     def feed(self, rank: int) -> None:
         workers = len(self._group)
         if self._dealer is None:
-            self._dealer = Dealer(itertools.islice(self._dataset._unread(), self._steps * workers), workers)
-        parcel = list(itertools.islice(self._dealer.hand(rank), -(-_PARCEL_ITEMS // self._dataset.batch_size)))
+            self._dealer = Dealer(itertools.islice(self._dataset._unread, self._steps * workers), workers)
+        parcel = list(itertools.islice(self._dealer.shard(rank), -(-_PARCEL_ITEMS // self._dataset.batch_size)))
         try:
             self._group.tell(_receive, parcel, rank=rank)
         except TypeError as error:

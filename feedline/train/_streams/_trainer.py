@@ -160,19 +160,19 @@ class _Loaders:
     creator: Callable[..., Any]
 
     def has_validation(self, runner: Any) -> bool:
-        from feedline.train._estimator._loaders import create
+        from feedline.loader.torch import create_loader
 
         if runner.train_loader is None:
-            made = create(runner, "train", self.creator)
+            made = create_loader(runner, "train", self.creator)
             loaders = list(made) if isinstance(made, tuple | list) and len(made) in (1, 2) else [made]
             runner.train_loader, runner.val_loader = [*loaders, None][:2]
         return runner.val_loader is not None
 
     def open(self, runner: Any, phase: str, draw: int = 0) -> Iterable[Any]:
-        from feedline.train._estimator._loaders import deal
+        from feedline.loader.torch import deal_loader
 
         self.has_validation(runner)
-        return deal(runner, runner.train_loader if phase == "train" else runner.val_loader)
+        return deal_loader(runner, runner.train_loader if phase == "train" else runner.val_loader)
 
 
 class _ClassAccuracy(Mean):

@@ -1,5 +1,6 @@
 """A run's config, metrics and files in MLflow."""
 
+import itertools
 import os
 import re
 import time
@@ -55,19 +56,18 @@ class MLflowLoggerCallback(FolderCallback):
         self._client = mlflow.MlflowClient(uri, self._registry_uri)
         self.run_id = self._client.create_run(self._experiment(), tags=self._tags).info.run_id
         self._rounds = 0
+        self._metric_names: dict[str, str] = {}
         settings = flat(storable_config(config)) if isinstance(config, Mapping) else {}
-        parameters = [mlflow.entities.Param(_allowed(name), str(value)) for name, value in settings.items()]
+        parameters = [mlflow.entities.Param(name, str(value)) for name, value in _renamed(settings, {}).items()]
         self._client.log_batch(self.run_id, params=parameters)
 
     def handle_result(self, results: list[dict[str, Any]], **info: Any) -> None:
         (result,) = chosen(results, self._ranks)
         self._rounds += 1
         step, now = result.get("_training_iteration", self._rounds), int(time.time() * 1000)
-        metrics = [
-            _mlflow().entities.Metric(_allowed(name), float(value), now, step)
-            for name, value in measurements(result).items()
-            if isinstance(value, int | float)
-        ]
+        numbers = {name: value for name, value in measurements(result).items() if isinstance(value, int | float)}
+        renamed = _renamed(numbers, self._metric_names)
+        metrics = [_mlflow().entities.Metric(name, float(value), now, step) for name, value in renamed.items()]
         self._client.log_batch(self.run_id, metrics=metrics)
 
     def finish_training(self, error: bool = False, **info: Any) -> None:
@@ -98,6 +98,15 @@ class MLflowLoggerCallback(FolderCallback):
 def _mlflow() -> Any:
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     return require("mlflow", "mlflow")
+
+
+def _renamed(values: Mapping[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    """Under names that MLflow takes, which are noted in `names`. One that is taken gets a number."""
+    for name in sorted(values.keys() - names.keys(), key=lambda name: (_allowed(name) != name, name)):
+        allowed = _allowed(name)
+        candidates = itertools.chain([allowed], (f"{allowed[:240]}_{number}" for number in itertools.count(2)))
+        names[name] = next(each for each in candidates if each not in names.values())
+    return {names[name]: value for name, value in values.items()}
 
 
 def _allowed(name: str) -> str:

@@ -17,7 +17,7 @@ from feedline.train._callbacks import Callbacks
 from feedline.train._estimator._blueprint import Blueprint, checked_recipe, named_metrics
 from feedline.train._estimator._columns import Columns
 from feedline.train._estimator._feeds import feeding
-from feedline.train._estimator._predictions import Predicting
+from feedline.train._estimator._predictions import predict
 from feedline.train._estimator._replica import Replica
 from feedline.train._messages import EpochEnded, Schedule
 from tests.train.estimator import task
@@ -47,7 +47,7 @@ class Alone:
 
     def predict(self, data, features=None, callbacks=()):
         hooks = Callbacks(callbacks).hooks
-        return Predicting(lambda action: [action(self.replica)], hooks, Columns.of(features, None), 4)(data)
+        return predict(lambda action: [action(self.replica)], data, Columns.of(features, None), 4, hooks)
 
 
 class Watching(Callback):

@@ -21,10 +21,11 @@ from feedline._table import BadValues, Spelling, as_numbers, contiguous, cut, ma
 from feedline.cache import Cache
 from feedline.engine import DaskEngine, on_threads
 from feedline.errors import ConfigError, StorageError
-from feedline.loader import Dataset, PreparedData
+from feedline.loader._dataset import Dataset
+from feedline.loader._prepared import PreparedData
+from feedline.loader._tables import Piece, PreparedTable, SharedTable, StagedTable
 from feedline.preprocessing import lossless_types, telling_values
 from feedline.sources import Chunk, FileSource, Source, Workers, looks_like, open_source
-from feedline.train._shards._table import Piece, PreparedTable, SharedTable, StagedTable
 
 _PIECE_BYTES = 8 << 20
 _SAMPLE_ROWS = 1000
@@ -40,6 +41,9 @@ def share(
     """
     if isinstance(data, PreparedData):
         raise ConfigError("Give one part of the prepared data, such as prepared.train.")
+    if isinstance(data, SharedTable):
+        yield data
+        return
     with contextlib.ExitStack() as held:
         held.enter_context(ray_cluster.connect())
         if isinstance(data, Dataset):
@@ -80,24 +84,24 @@ class _Partition:
     pieces: list[Piece] = field(default_factory=list)
     samples: list[dict[str, pa.Array]] = field(default_factory=list)
     """Values of each type that each column has, from which a type for them all can be found."""
-    misjudged: set[str] = field(default_factory=set)
+    not_typed: set[str] = field(default_factory=set)
     """The columns that begin as numbers or truth values, and turn out to be text."""
 
 
 def _stage(source: Source, workers: Workers, columns: list[str], folder: Location) -> StagedTable:
-    readings = _readings(source, workers, columns) if source.untyped else {}
+    spellings = _typed_columns(source, workers, columns) if source.untyped else {}
     while True:
-        partitions = source.map(partial(_stage_partition, readings, folder), workers, columns, stage="Reading")
-        misjudged = set().union(*(partition.misjudged for partition in partitions))
-        if not misjudged:
+        partitions = source.map(partial(_stage_partition, spellings, folder), workers, columns, stage="Reading")
+        not_typed = set().union(*(partition.not_typed for partition in partitions))
+        if not not_typed:
             break
-        readings = {name: reading for name, reading in readings.items() if name not in misjudged}
+        spellings = {name: reading for name, reading in spellings.items() if name not in not_typed}
     samples = [sample for partition in partitions for sample in partition.samples]
     schema = pa.schema({name: _common_type(name, samples) for name in columns})
     return StagedTable([piece for partition in partitions for piece in partition.pieces], schema)
 
 
-def _readings(source: Source, workers: Workers, columns: list[str]) -> dict[str, Spelling | None]:
+def _typed_columns(source: Source, workers: Workers, columns: list[str]) -> dict[str, Spelling | None]:
     """The columns of a text file that hold numbers, with their spelling, and those that hold truth values."""
     head = source.head(_SAMPLE_ROWS)
     texts = {name: plain_text(head[name]).drop_null() for name in columns}
@@ -106,15 +110,15 @@ def _readings(source: Source, workers: Workers, columns: list[str]) -> dict[str,
     return {**source.spellings(workers, numbers=numbers), **dict.fromkeys(truths)}
 
 
-def _stage_partition(readings: Mapping[str, Spelling | None], folder: Location, chunks: Iterator[Chunk]) -> _Partition:
+def _stage_partition(spellings: Mapping[str, Spelling | None], folder: Location, chunks: Iterator[Chunk]) -> _Partition:
     partition = _Partition()
     for chunk in chunks:
         if not chunk.table.num_rows:
             continue
         columns = {name: _plain(chunk.table[name]) for name in chunk.table.column_names}
-        for name, spelling in readings.items():
+        for name, spelling in spellings.items():
             if (values := _read(columns[name], spelling)) is None:
-                partition.misjudged.add(name)
+                partition.not_typed.add(name)
             else:
                 columns[name] = values
         partition.samples.append({name: telling_values(values) for name, values in columns.items()})

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
-import torch
 
+from feedline._support.torch import torch
 from feedline.errors import ConfigError
-from feedline.train._shards._shard import numbers
+from feedline.loader._tables import numbers
 
 
 class ShardBatches(torch.utils.data.IterableDataset):

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from feedline.errors import ConfigError, DataError
-from feedline.train._shards import Shard, _staging, _table, share
-from tests.train.problem import ROWS
+from feedline.loader import Shard, _sharing, _tables, share
+from tests.train.problem import ROWS, prepare
 
 pytestmark = [pytest.mark.distributed, pytest.mark.usefixtures("ray_session")]
 
@@ -29,9 +29,9 @@ def epoch(shard, number):
 
 @pytest.fixture
 def _small_pieces(monkeypatch):
-    monkeypatch.setattr(_staging, "_PIECE_BYTES", 2000)
-    monkeypatch.setattr(_table, "_RUN_BYTES", 3000)
-    monkeypatch.setattr(_table, "_GROUP_BYTES", 64)
+    monkeypatch.setattr(_sharing, "_PIECE_BYTES", 2000)
+    monkeypatch.setattr(_tables, "_RUN_BYTES", 3000)
+    monkeypatch.setattr(_tables, "_GROUP_BYTES", 64)
 
 
 @pytest.mark.usefixtures("_small_pieces")
@@ -54,7 +54,8 @@ def test_every_row_comes_once_in_equal_steps(rows, workers, batch_size):
 
 
 @pytest.mark.usefixtures("_small_pieces")
-def test_steps_hold_the_same_rows_for_any_number_of_workers(data):
+def test_steps_hold_the_same_rows_for_any_number_of_workers(tmp_path):
+    data = prepare(tmp_path)
     for source, column in ((frame(3001), "id"), (data.train, "__row__")):
         with share(source) as table:
             alone = [sorted(batch) for batch in ids(epoch(Shard(table, 0, 1), 2), 96, column)]

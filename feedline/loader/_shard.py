@@ -14,12 +14,12 @@ import pyarrow as pa
 
 from feedline._support.extras import require
 from feedline._support.messages import unknown
-from feedline._support.nested import map_leaves
 from feedline._support.options import check_whole
 from feedline.errors import ConfigError, DataError
-from feedline.loader import EpochOrder, share_sizes
+from feedline.loader._order import Selection, share_sizes
+from feedline.loader._tables import Run, SharedTable, column_array, numbers
+from feedline.loader._tensorflow import without_auto_shard
 from feedline.preprocessing import ROW
-from feedline.train._shards._table import SharedTable, column_array
 
 Columns = Sequence[str] | Sequence[Sequence[str]] | Mapping[str, Sequence[str]]
 """Names, or a list or dict of lists of names for a model with several inputs."""
@@ -55,7 +55,8 @@ class Shard:
 
     def iter_rows(self, *, prefetch_blocks: int = 0) -> Iterator[dict[str, Any]]:
         """Each row as a dict of plain values. Ranks may differ by one row."""
-        return (row for run in self._runs(1) for batch in run.to_batches(1024) for row in batch.to_pylist())
+        runs = self.table.runs(self._order(), range(self.count()), 1)
+        return (row for run, _ in runs for batch in run.to_batches(1024) for row in batch.to_pylist())
 
     def iter_batches(
         self,
@@ -70,10 +71,10 @@ class Shard:
             raise ConfigError(unknown("batch_format", batch_format, _FORMATS))
         sizes = self._sizes(batch_size, drop_last)
         if _FORMATS[batch_format] == "numpy":
-            return self._batches(sizes, _arrays)
+            return self._batches(sizes, batch_size, _arrays)
         if batch_format == "pyarrow":
-            return self._batches(sizes, lambda run: run)
-        return (rows.reset_index(drop=True) for rows in self._batches(sizes, pa.Table.to_pandas))
+            return self._batches(sizes, batch_size, None)
+        return (rows.reset_index(drop=True) for rows in self._batches(sizes, batch_size, pa.Table.to_pandas))
 
     def to_torch(
         self,
@@ -89,13 +90,13 @@ class Shard:
     ) -> Any:
         """An `IterableDataset` of (features, label), shaped (rows, columns) and (rows, 1)."""
         require("torch", "torch")
-        from feedline.train._shards._torch import ShardBatches, tensors
+        from feedline.loader._shard_tensors import ShardBatches, tensors
 
         features, sizes = self._features(feature_columns, label_column), self._sizes(batch_size, drop_last)
         convert = partial(
             tensors, features, feature_column_dtypes, label_column, label_column_dtype, unsqueeze_label_tensor
         )
-        return ShardBatches(partial(self._batches, sizes, convert), len(sizes))
+        return ShardBatches(partial(self._batches, sizes, batch_size, convert), len(sizes))
 
     def to_tf(
         self,
@@ -109,8 +110,6 @@ class Shard:
     ) -> Any:
         """A `tf.data.Dataset` of (features, label), or without a label of features, shaped as the signature says."""
         tf = require("tensorflow", "tensorflow")
-        from feedline.train.tensorflow import prepare_dataset_shard
-
         features, sizes = self._features(feature_columns, label_column), self._sizes(batch_size, drop_last)
         groups = list(features.values()) if isinstance(features, dict) else features
         groups = [groups] if isinstance(groups[0], str) else groups
@@ -125,16 +124,16 @@ class Shard:
             )
 
         def convert(run: pa.Table) -> list[np.ndarray]:
-            arrays = [matrix(run, names) for names in groups]
+            arrays = [_matrix(run, names) for names in groups]
             if label_column and arrays[-1].shape[1] == 1:  # A spec that leaves the shape open gets (rows,).
                 arrays[-1] = arrays[-1][:, 0]
             return list(map(_fitted, arrays, specs))
 
         dataset = tf.data.Dataset.from_generator(
-            lambda: (tf.nest.pack_sequence_as(signature, batch) for batch in self._batches(sizes, convert)),
+            lambda: (tf.nest.pack_sequence_as(signature, batch) for batch in self._batches(sizes, batch_size, convert)),
             output_signature=signature,
         )
-        return prepare_dataset_shard(dataset.apply(tf.data.experimental.assert_cardinality(len(sizes))))
+        return without_auto_shard(dataset.apply(tf.data.experimental.assert_cardinality(len(sizes))))
 
     def _features(self, columns: Any, label: str | None) -> Any:
         """The checked feature columns, in lists: by default all but the label."""
@@ -172,61 +171,21 @@ class Shard:
         ends = np.minimum(np.arange(1, steps + 1) * batch_size, self.count() - np.arange(steps)[::-1])
         return np.diff(ends, prepend=0)
 
-    def _batches(self, sizes: np.ndarray, convert: Callable[[pa.Table], Any]) -> Iterator[Any]:
-        """Convert many batches' rows at once, then cut them apart."""
-        left = iter(sizes.tolist())
-        # Runs must end where batches do, and of two batches even the first may have given up a row.
-        for run in self._runs(int(sizes[0] if len(sizes) > 2 else max(1, sizes.sum()))):
-            rows, start = convert(run), 0
-            while start < len(run):
-                if (size := next(left, None)) is None:
-                    return
-                yield map_leaves(partial(_cut, start, start + size), rows)
-                start += size
+    def _batches(self, sizes: np.ndarray, batch_size: int | None, convert: Callable[[pa.Table], Any] | None) -> Any:
+        return self.table.cut(self._runs(sizes.tolist(), batch_size or max(1, self.count())), convert)
 
-    def _runs(self, batch_size: int) -> Iterator[pa.Table]:
-        rows = batch_size * self.table.batches_per_run(batch_size)
-        order = _Dealt.of(self.table.order(self.seed_and_epoch), self.rank, self.world_size)
-        return self.table.read(order, range(-(-self.count() // rows)), rows)
+    def _order(self) -> Selection:
+        return Selection.of(self.table.order(self.seed_and_epoch), range(self.rank, len(self.table), self.world_size))
+
+    def _runs(self, sizes: list[int], batch_size: int) -> Iterator[Run]:
+        """Full batches are read, of which the last may be cut in two."""
+        left = steps = -(-sum(sizes) // batch_size)
+        for rows, lengths in self.table.runs(self._order(), range(steps), batch_size):
+            left -= len(lengths)
+            yield rows, lengths if left else lengths[:-1] + sizes[steps - 1 :]
 
 
-@dataclass(frozen=True)
-class _Dealt(EpochOrder):
-    """The positions of an epoch that fall to one rank, as an order of their own."""
-
-    whole: EpochOrder
-    rank: int
-    world_size: int
-
-    @classmethod
-    def of(cls, whole: EpochOrder, rank: int, world_size: int) -> _Dealt:
-        return cls(whole.groups, whole.group_starts, 1, whole.key, whole, rank, world_size)
-
-    @property
-    def rows(self) -> int:
-        return int(share_sizes(self.whole.rows, self.world_size)[self.rank])
-
-    def locate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.whole.locate(positions * self.world_size + self.rank)
-
-    def last_positions(self) -> np.ndarray:
-        return self.whole.last_positions() // self.world_size
-
-
-def numbers(run: pa.Table, name: str) -> np.ndarray:
-    """A column that is to become a tensor."""
-    values = column_array(run[name])
-    if pa.types.is_decimal(run[name].type) or pa.types.is_boolean(run[name].type):
-        values = values.astype(float) if values.dtype == object else values
-    if values.dtype.kind not in "biuf":
-        raise DataError(
-            f"Column {name!r} holds {run[name].type} values, which make no tensor: it needs numbers, or lists of one "
-            "length. Leave it out of the feature columns, or encode it first with backend.preprocess."
-        )
-    return values
-
-
-def matrix(run: pa.Table, names: Sequence[str]) -> np.ndarray:
+def _matrix(run: pa.Table, names: Sequence[str]) -> np.ndarray:
     return np.concatenate([numbers(run, name).reshape(len(run), -1) for name in names], axis=1)
 
 
@@ -243,7 +202,3 @@ def _fitted(values: np.ndarray, spec: Any) -> np.ndarray:
 
 def _arrays(run: pa.Table) -> dict[str, np.ndarray]:
     return {name: np.require(column_array(run[name]), requirements="W") for name in run.column_names}
-
-
-def _cut(start: int, stop: int, rows: Any) -> Any:
-    return None if rows is None else rows[start:stop]
