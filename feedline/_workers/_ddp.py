@@ -33,9 +33,12 @@ _meet: list[Callable[[], None]] = []
 
 @dataclass
 class TorchConfig(BackendConfig):
-    """`backend` is NCCL on GPUs and otherwise Gloo by default. `timeout_s` bounds each collective.
+    """Joins the workers in a torch.distributed process group.
 
-    Both `init_method`s lead to the same rendezvous: a file on one node, and rank 0's Ray address on several.
+    Args:
+        backend: By default NCCL on GPUs, and otherwise Gloo.
+        init_method: "env" or "tcp". Both meet through a file on one node, and at rank 0's Ray address on several.
+        timeout_s: Seconds that each collective may take.
     """
 
     backend: str | None = None

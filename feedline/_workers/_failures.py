@@ -13,7 +13,12 @@ from feedline.errors import FeedlineError, TrainingError
 
 
 class WorkersLostError(TrainingError):
-    """Workers died, froze or lost touch with each other."""
+    """Workers died, froze or lost touch with each other.
+
+    Args:
+        message: What happened.
+        ranks: Those that were lost, if that is known.
+    """
 
     def __init__(self, message: str, ranks: Sequence[int] = ()) -> None:
         super().__init__(message)
@@ -33,7 +38,12 @@ class WorkerError(TrainingError):
 
 
 class TrainingInterrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM stopped training. The message says how to resume."""
+    """Ctrl-C or SIGTERM stopped training.
+
+    Args:
+        message: Says how to resume.
+        signal_number: Which signal it was.
+    """
 
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)

@@ -34,11 +34,11 @@ class WorkerGroup(ABC):
 
     @abstractmethod
     def execute_single_async(self, worker_index: int, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Begin a call on one worker. On Ray the result is an `ObjectRef`."""
+        """Begin `func(*args, **kwargs)` on the worker of rank `worker_index`. On Ray this gives an `ObjectRef`."""
 
     @abstractmethod
     def gather(self, pending: list[Any]) -> list[Any]:
-        """The results of `_async` calls, or the first failure among them."""
+        """The results of the `pending` `_async` calls, or the first failure among them."""
 
     @abstractmethod
     def run(self, func: Callable[[], T], listener: Listener) -> list[T]:
@@ -49,12 +49,15 @@ class WorkerGroup(ABC):
         self.interrupted = True
 
     def execute_async(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Begin `func(*args, **kwargs)` on every worker."""
         return [self.execute_single_async(rank, func, *args, **kwargs) for rank in range(len(self))]
 
     def execute(self, func: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
+        """Call `func(*args, **kwargs)` on every worker, and return the results."""
         return self.gather(self.execute_async(func, *args, **kwargs))
 
     def execute_single(self, worker_index: int, func: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Call `func(*args, **kwargs)` on the worker whose rank is `worker_index`, and return the result."""
         return self.gather([self.execute_single_async(worker_index, func, *args, **kwargs)])[0]
 
     def _check_index(self, worker_index: int) -> None:

@@ -27,8 +27,14 @@ _ROUND_BYTES = 1 << 30
 
 @dataclass
 class HorovodConfig(BackendConfig):
-    """`nics` are the interfaces to use, by default the one with each node's Ray address. `timeout_s` bounds each
-    collective. The other fields are accepted for Ray Train's sake and have no effect, since Ray starts the workers.
+    """Makes the workers ready for `hvd.init()`.
+
+    Ray starts them: `key`, `ssh_port`, `ssh_identity_file`, `ssh_str` and `placement_group_timeout_s` have no effect.
+
+    Args:
+        nics: The network interfaces to use. By default, the one with each node's Ray address.
+        verbose: How much Horovod logs.
+        timeout_s: Seconds that each collective may take.
     """
 
     nics: Collection[str] | None = None

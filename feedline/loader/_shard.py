@@ -49,12 +49,22 @@ class Shard:
         return self.table.schema
 
     def iter_epochs(self, max_epoch: int = -1, *, seed: int = 0, start_epoch: int = 0) -> Iterator[Shard]:
-        """A shard for each epoch, each from a new shuffle of all workers' rows. Endless unless `max_epoch` is given."""
+        """A shard for each epoch, each from a new shuffle of all workers' rows.
+
+        Args:
+            max_epoch: The epoch before which to stop. By default there is no end.
+            seed: With the epoch, decides the order.
+            start_epoch: The first to give, as after a restart.
+        """
         epochs = itertools.count(start_epoch) if max_epoch < 0 else range(start_epoch, max_epoch)
         return (replace(self, seed_and_epoch=(seed, epoch)) for epoch in epochs)
 
     def iter_rows(self, *, prefetch_blocks: int = 0) -> Iterator[dict[str, Any]]:
-        """Each row as a dict of plain values. Ranks may differ by one row."""
+        """Each row as a dict of plain values. Ranks may differ by one row.
+
+        Args:
+            prefetch_blocks: Has no effect.
+        """
         runs = self.table.runs(self._order(), range(self.count()), 1)
         return (row for run, _ in runs for batch in run.to_batches(1024) for row in batch.to_pylist())
 
@@ -66,7 +76,14 @@ class Shard:
         *,
         prefetch_blocks: int = 0,
     ) -> Iterator[Any]:
-        """Frames, dicts of arrays ("numpy") or Arrow tables ("pyarrow"). Every rank gets as many, and none is empty."""
+        """This worker's batches. Every rank gets as many, and none is empty.
+
+        Args:
+            batch_size: Rows in each of this worker's batches, or None for all.
+            batch_format: "pandas" for frames, "numpy" for dicts of arrays, or "pyarrow" for tables.
+            drop_last: Whether to leave out the rows that fill no whole batch on every rank.
+            prefetch_blocks: Has no effect.
+        """
         if batch_format not in _FORMATS:
             raise ConfigError(unknown("batch_format", batch_format, _FORMATS))
         sizes = self._sizes(batch_size, drop_last)
@@ -88,7 +105,18 @@ class Shard:
         unsqueeze_label_tensor: bool = True,
         prefetch_blocks: int = 0,
     ) -> Any:
-        """An `IterableDataset` of (features, label), shaped (rows, columns) and (rows, 1)."""
+        """An `IterableDataset` of (features, label), shaped (rows, columns) and (rows, 1).
+
+        Args:
+            label_column: The column to predict, if any.
+            feature_columns: Names, or a list or dict of lists of names for several inputs. By default, all others.
+            label_column_dtype: A torch type. By default, the column's own.
+            feature_column_dtypes: One torch type, or a list or dict like `feature_columns`.
+            batch_size: Rows in each of this worker's batches, or None for all.
+            drop_last: Whether to leave out the rows that fill no whole batch on every rank.
+            unsqueeze_label_tensor: If false, labels are shaped (rows,).
+            prefetch_blocks: Has no effect.
+        """
         require("torch", "torch")
         from feedline.loader._shard_tensors import ShardBatches, tensors
 
@@ -108,7 +136,16 @@ class Shard:
         drop_last: bool = False,
         prefetch_blocks: int = 0,
     ) -> Any:
-        """A `tf.data.Dataset` of (features, label), or without a label of features, shaped as the signature says."""
+        """A `tf.data.Dataset` of (features, label), or without a label of features.
+
+        Args:
+            output_signature: A `TensorSpec` for each, which gives its shape and type.
+            label_column: The column to predict, if any.
+            feature_columns: Names, or a list or dict of lists of names for several inputs. By default, all others.
+            batch_size: Rows in each of this worker's batches, or None for all.
+            drop_last: Whether to leave out the rows that fill no whole batch on every rank.
+            prefetch_blocks: Has no effect.
+        """
         tf = require("tensorflow", "tensorflow")
         features, sizes = self._features(feature_columns, label_column), self._sizes(batch_size, drop_last)
         groups = list(features.values()) if isinstance(features, dict) else features

@@ -55,62 +55,76 @@ class Callback:
     """If so, the workers ask each other after every step."""
 
     def before_run(self, runner: Any) -> None:
-        """At the start of training, and again if the workers are restarted."""
+        """At the start of training, and again after a restart. `runner` has the model and its optimizer."""
 
-    def after_run(self, runner: Any) -> None: ...
+    def after_run(self, runner: Any) -> None:
+        """At the end of training. Changes to `runner.model` are kept."""
 
-    def before_train_epoch(self, runner: Any) -> None: ...
+    def before_train_epoch(self, runner: Any) -> None:
+        """`runner.epochs` is the number of epochs done so far."""
 
     def after_train_epoch(self, runner: Any) -> None:
         """After the epoch's validation, with its figures in `runner.epoch_stats`."""
 
-    def before_train_iter(self, runner: Any) -> None: ...
+    def before_train_iter(self, runner: Any) -> None:
+        """With `runner.batch` on the device, before the forward pass."""
 
-    def after_train_iter(self, runner: Any) -> None: ...
+    def after_train_iter(self, runner: Any) -> None:
+        """After the update, which `runner.global_step` counts."""
 
-    def before_val_epoch(self, runner: Any) -> None: ...
+    def before_val_epoch(self, runner: Any) -> None:
+        """Before `runner.model` is put in evaluation mode for a pass over validation data."""
 
-    def after_val_epoch(self, runner: Any) -> None: ...
+    def after_val_epoch(self, runner: Any) -> None:
+        """After this `runner`'s last validation batch, before the workers' figures are merged."""
 
-    def before_val_iter(self, runner: Any) -> None: ...
+    def before_val_iter(self, runner: Any) -> None:
+        """With `runner.batch` on the device, before the forward pass."""
 
-    def after_val_iter(self, runner: Any) -> None: ...
+    def after_val_iter(self, runner: Any) -> None:
+        """After the metrics have counted `runner.output`."""
 
-    def before_pred_epoch(self, runner: Any) -> None: ...
+    def before_pred_epoch(self, runner: Any) -> None:
+        """Before `runner.model` is put in evaluation mode to predict."""
 
-    def after_pred_epoch(self, runner: Any) -> None: ...
+    def after_pred_epoch(self, runner: Any) -> None:
+        """After this `runner`'s last batch of predictions."""
 
-    def before_pred_iter(self, runner: Any) -> None: ...
+    def before_pred_iter(self, runner: Any) -> None:
+        """With `runner.batch` on the device, before the forward pass."""
 
-    def after_pred_iter(self, runner: Any) -> None: ...
+    def after_pred_iter(self, runner: Any) -> None:
+        """Whatever `runner.output` is after this becomes the predictions."""
 
 
 class MainCallback(Callback):
     """The step itself. A subclass replaces parts of it, and a run takes one at most."""
 
     def on_iter_forward(self, runner: Any) -> None:
-        """Set `output`, `target` and `loss` (the mean over rows) from `batch`, in training and in validation."""
+        """Set `runner.output`, `target` and `loss` (the mean over rows) from `batch`, in training and validation."""
         runner.compute_loss()
 
     def on_train_forward(self, runner: Any) -> None:
+        """`on_iter_forward` of the `runner`, in training only."""
         self.on_iter_forward(runner)
 
     def on_val_forward(self, runner: Any) -> None:
+        """`on_iter_forward` of the `runner`, in validation only."""
         self.on_iter_forward(runner)
 
     def on_iter_backward(self, runner: Any) -> None:
-        """Update the weights. In your own, the gradients are the global batch's when `loss.backward()` returns."""
+        """Update the weights. In your own, gradients are the global batch's once `runner.loss.backward()` returns."""
         runner.optimizer.zero_grad()
         runner.loss.backward()
         runner.sync_gradients()
         runner.optimizer.step()
 
     def on_lr_adjust(self, runner: Any) -> None:
-        """Called once an epoch, after its validation."""
+        """Step `runner.scheduler`. Called once an epoch, after its validation."""
         runner.end_schedule_epoch()
 
     def on_pred_forward(self, runner: Any) -> None:
-        """Set `output`, a tensor or array with a row for each of `batch`'s, or a list of those."""
+        """Set `runner.output`: a tensor or array with a row for each of `batch`'s, or a list of those."""
         runner.compute_prediction()
 
 

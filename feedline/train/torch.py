@@ -34,7 +34,14 @@ def get_device() -> Any:
 def prepare_model(
     model: Any, move_to_device: bool = True, wrap_ddp: bool = True, ddp_kwargs: Mapping[str, Any] | None = None
 ) -> Any:
-    """Move the model to this worker's device and, among several workers, wrap it in `DistributedDataParallel`."""
+    """The model, ready to train on this worker.
+
+    Args:
+        model: A torch module.
+        move_to_device: Whether to move it to this worker's device.
+        wrap_ddp: Whether, among several workers, to wrap it in `DistributedDataParallel`.
+        ddp_kwargs: For that wrapper.
+    """
     torch, device = require("torch", "torch"), get_device()
     from feedline.train._functions._torch import MixedPrecision
 
@@ -55,10 +62,13 @@ def prepare_model(
 def prepare_data_loader(
     data_loader: Any, add_dist_sampler: bool = True, move_to_device: bool = True, auto_transfer: bool = True
 ) -> Any:
-    """The loader over this worker's share of its rows, reshuffled each epoch if it shuffles, on this worker's device.
+    """The loader over this worker's share of its rows, reshuffled each epoch if it shuffles.
 
-    Shares are padded to one length with repeated rows, as `DistributedSampler` does. With `auto_transfer`, the next
-    batch's copy to a GPU begins before this one is used.
+    Args:
+        data_loader: Its batch size is per worker.
+        add_dist_sampler: Whether to shard it. Shares are padded with repeated rows, as by `DistributedSampler`.
+        move_to_device: Whether batches come on this worker's device.
+        auto_transfer: Whether the next batch's copy to a GPU begins before this one is used.
     """
     device, context = get_device(), current()
     from feedline.loader.torch import shard_loader
@@ -70,7 +80,11 @@ def prepare_data_loader(
 
 
 def accelerate(amp: bool = False) -> None:
-    """With `amp`, the models that are prepared from now on run their forward passes in bfloat16."""
+    """Choose the precision of the models that are prepared from now on.
+
+    Args:
+        amp: Whether their forward passes run in bfloat16.
+    """
     require("torch", "torch")
     if session().job and session().amp is not None:
         raise TrainingError("accelerate has already been called. Call it once, before prepare_model.")
@@ -78,18 +92,31 @@ def accelerate(amp: bool = False) -> None:
 
 
 def prepare_optimizer(optimizer: Any) -> Any:
-    """The optimizer as it is: bfloat16 has float32's range, so mixed precision needs no scaling."""
+    """Nothing to do: bfloat16 has float32's range, so mixed precision needs no scaling.
+
+    Args:
+        optimizer: It is returned as it is.
+    """
     require("torch", "torch")
     return optimizer
 
 
 def backward(tensor: Any) -> None:
+    """Compute gradients, with no scaling.
+
+    Args:
+        tensor: The loss.
+    """
     require("torch", "torch")
     tensor.backward()
 
 
 def enable_reproducibility(seed: int = 0) -> None:
-    """Seed Python, NumPy and torch, and have torch choose deterministic algorithms."""
+    """Seed the generators, and have torch choose deterministic algorithms.
+
+    Args:
+        seed: For Python, NumPy and torch.
+    """
     torch = require("torch", "torch")
     from feedline._support.randomness import seed_everything
 

@@ -50,10 +50,25 @@ class _Amounts(Options):
 
 
 class PyTorchRayEstimator:
-    """Trains, evaluates and predicts on `workers_per_node` Ray workers on each node, which start now.
+    """Trains, evaluates and predicts on Ray workers, which start now and keep the model until `shutdown`.
 
-    `data` is any source, a prepared data set, `XShards`, or `creator(config, batch_size)`, which returns a
-    `DataLoader`. `batch_size` counts the rows of a step over all the workers.
+    Args:
+        model_creator: Takes the config and returns the model. Each worker calls it.
+        optimizer_creator: Takes the model and the config.
+        loss_creator: Takes the config and returns a loss that is a mean over rows. A loss, or its class, will also do.
+        scheduler_creator: Takes the optimizer and the config.
+        metrics: One, a list or a dict by name: from `feedline.train.metrics`, or functions of (output, target).
+        config: For the creators. It may also hold `seed` and `DataLoader` options, but not `batch_size`.
+        backend: "ray" for torch.distributed, or "horovod".
+        workers_per_node: How many workers each node of the cluster gets.
+        sync_stats: Whether each worker's own dict has the losses and metrics over all rows.
+        log_level: Of the workers' root logger, and of `feedline.estimator`, which logs each epoch at `INFO`.
+        model_dir: The folder for callbacks that have none of their own. By default, a temporary one.
+        use_gpu: Whether each worker takes a GPU.
+        use_tqdm: Whether to draw progress bars.
+        max_retries: Restarts after lost workers, in each call; -1 never gives up.
+        timeout_s: Seconds without a step after which the workers count as frozen.
+        storage_options: For fsspec, to reach the URLs of `model_dir`, `save`, `load` and callbacks.
     """
 
     def __init__(
@@ -113,9 +128,24 @@ class PyTorchRayEstimator:
         validation_data: Any = None,
         callbacks: Any = None,
     ) -> list[Any]:
-        """Train on from where the model stands, for `epochs` or else `max_steps` more steps.
+        """Train on from where the model stands.
 
-        Returns a dict for each epoch or, without `reduce_results`, a list of them by worker.
+        Args:
+            data: Any source, a prepared data set, `XShards`, or `creator(config, batch_size)`, which returns a
+                `DataLoader`.
+            epochs: How many more to do.
+            max_steps: How many more steps to do, in place of `epochs`.
+            batch_size: Rows in a step, over all workers.
+            profile: Whether to add `profile`, a dict of the seconds that each part took.
+            reduce_results: If false, each dict becomes a list of them by worker.
+            feature_cols: A table's columns for the model. By default all but the labels.
+            label_cols: Its columns to predict.
+            validation_data: Of any kind that `data` may be. It is evaluated after each epoch.
+            callbacks: `Callback`s for the workers, and `TrainingCallback`s for the driver.
+
+        Returns:
+            A dict for each epoch: `epoch`, `batch_count`, `num_samples`, `train_loss`, `last_train_loss`, and with
+            validation `val_loss` and `val_<metric in lower case>`.
         """
         lengths = {"epochs": epochs or 0} if max_steps is None else {"max_steps": max_steps}
         amounts = _Amounts.parse({"batch_size": batch_size, **lengths}, "fit")
@@ -149,7 +179,18 @@ class PyTorchRayEstimator:
         label_cols: Names = None,
         callbacks: Any = None,
     ) -> Any:
-        """`val_loss`, `num_samples` and each metric by name, over every row or the first `num_steps` batches."""
+        """`val_loss`, `num_samples`, `batch_count` and each metric by name.
+
+        Args:
+            data: As for `fit`.
+            batch_size: Rows in a step, over all workers.
+            num_steps: How many batches to take. By default, all.
+            profile: Whether to add `profile`, a dict of the seconds that each part took.
+            reduce_results: If false, each dict becomes a list of them by worker.
+            feature_cols: A table's columns for the model. By default those of the last `fit`.
+            label_cols: Its columns to predict, likewise.
+            callbacks: `Callback`s for the workers.
+        """
         amounts = _Amounts.parse({"batch_size": batch_size, "num_steps": num_steps}, "evaluate")
         callbacks = self._begin(callbacks, "on_val_forward")
         with feeding(data, self._columns(data, Columns.of(feature_cols, label_cols)), amounts.batch_size) as feed:
@@ -162,7 +203,12 @@ class PyTorchRayEstimator:
     ) -> Any:
         """`data`'s own kind of collection, in order, with a `prediction` column or key.
 
-        Files and prepared data give a pandas frame, and a loader creator gives `XShards`. `profile` logs the time.
+        Args:
+            data: As for `fit`. Files and prepared data give a pandas frame, and a loader creator gives `XShards`.
+            batch_size: Rows in a step, over all workers.
+            feature_cols: A table's columns for the model. By default those of the last `fit`.
+            profile: Whether to log the time that it took.
+            callbacks: `Callback`s for the workers.
         """
         amounts = _Amounts.parse({"batch_size": batch_size}, "predict")
         callbacks = self._begin(callbacks)
@@ -178,21 +224,36 @@ class PyTorchRayEstimator:
         return self._replicas.model()
 
     def save(self, model_path: Path, *, storage_options: Mapping[str, Any] | None = None) -> Path:
-        """Write the model, optimizer and scheduler to one safetensors file, at a path or URL."""
+        """Write the model, optimizer and scheduler to one safetensors file.
+
+        Args:
+            model_path: A path or URL, which is also returned.
+            storage_options: For fsspec. By default, the estimator's.
+        """
         self._replicas.save(model_path, storage_options or self._storage_options)
         return model_path
 
     def load(
         self, model_path: Path, *, allow_pickle: bool = False, storage_options: Mapping[str, Any] | None = None
     ) -> None:
-        """Go on from what `save` or `ModelCheckpoint` wrote or, with `allow_pickle`, from a file of Orca's."""
+        """Go on from what `save` or `ModelCheckpoint` wrote.
+
+        Args:
+            model_path: The file's path or URL.
+            allow_pickle: Whether it may be a file of Orca's or a bare `state_dict`. Loading those runs their code.
+            storage_options: For fsspec. By default, the estimator's.
+        """
         self._replicas.load(model_path, storage_options or self._storage_options, allow_pickle=allow_pickle)
 
     save_checkpoint = save
     load_checkpoint = load
 
     def shutdown(self, force: bool = False) -> None:
-        """Stop the workers. `get_model` and `save` go on working."""
+        """Stop the workers. `get_model` and `save` go on working.
+
+        Args:
+            force: Has no effect: workers are always stopped at once.
+        """
         self._replicas.shutdown()
 
     def __enter__(self) -> Self:
@@ -233,9 +294,22 @@ class Estimator:
     def from_torch(
         *, model: Callable[..., Any], optimizer: Callable[..., Any] | None = None, loss: Any = None, **options: Any
     ) -> PyTorchRayEstimator:
-        """`model`, `optimizer` and `loss` are the creators. The other options are `PyTorchRayEstimator`'s."""
+        """Start a `PyTorchRayEstimator`.
+
+        Args:
+            model: Its `model_creator`.
+            optimizer: Its `optimizer_creator`.
+            loss: Its `loss_creator`.
+            **options: Its other arguments.
+        """
         return PyTorchRayEstimator(model_creator=model, optimizer_creator=optimizer, loss_creator=loss, **options)
 
     @staticmethod
     def latest_checkpoint(checkpoint_dir: Path, *, storage_options: Mapping[str, Any] | None = None) -> str:
+        """The path of the file with which a `ModelCheckpoint` ended the last `fit`.
+
+        Args:
+            checkpoint_dir: The folder in which it saved.
+            storage_options: For fsspec, to reach a URL.
+        """
         return ModelCheckpoint.get_latest_checkpoint(checkpoint_dir, storage_options=storage_options)

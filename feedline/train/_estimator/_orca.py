@@ -21,7 +21,12 @@ def init_orca_context(
 ) -> None:
     """Start or join Ray, as `RayBackend` does, and keep it until `stop_orca_context`.
 
-    It launches neither Spark nor machines, so the arguments that size those have no effect.
+    It launches neither Spark nor machines, so `runtime`, `cores`, `memory` and `num_nodes` have no effect.
+
+    Args:
+        cluster_mode: "local", "ray" or "spark-submit". Any other needs an `address`.
+        address: Of a running Ray cluster.
+        **spark_options: Have no effect.
     """
     if cluster_mode not in (None, "local", "ray", "spark-submit") and address is None:
         raise ConfigError(

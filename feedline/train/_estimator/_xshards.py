@@ -19,9 +19,10 @@ from feedline.loader import share_sizes
 
 
 class XShards:
-    """Partitions in order, each a pandas frame or a dict of arrays such as `{"x": ..., "y": ...}`.
+    """Partitions in order, held by the calling process. For more than fits there, use files, Spark or a Ray Dataset.
 
-    They are held by the calling process. For more than fits there, use files, a Spark frame or a Ray Dataset.
+    Args:
+        partitions: Each a pandas frame, or a dict of arrays such as `{"x": ..., "y": ...}`.
     """
 
     def __init__(self, partitions: Iterable[Any]) -> None:
@@ -29,7 +30,12 @@ class XShards:
 
     @staticmethod
     def partition(data: Any, num_shards: int | None = None) -> XShards:
-        """Cut a frame, an array, or a dict, list or tuple of arrays into runs of rows: by default one for each core."""
+        """Cut data into runs of rows.
+
+        Args:
+            data: A frame, an array, or a dict, list or tuple of arrays.
+            num_shards: How many runs. By default, one for each core.
+        """
         rows = count_rows(data)
         if num_shards is None:
             num_shards = max(1, min(rows, local_cpus()))
@@ -38,7 +44,12 @@ class XShards:
         return XShards(_combined([data], partial(_cut, start, stop)) for start, stop in edges)
 
     def transform_shard(self, func: Callable[..., Any], *args: Any) -> XShards:
-        """`func(partition, *args)` of each partition: as Ray tasks while Ray is connected, and otherwise here."""
+        """Change each partition: as Ray tasks while Ray is connected, and otherwise here.
+
+        Args:
+            func: Takes a copy of a partition, and returns the new one.
+            *args: Its further arguments.
+        """
         transform = partial(_transformed, func, args)
         if not ray_cluster.is_connected():
             return XShards(map(transform, self._partitions))
@@ -47,6 +58,11 @@ class XShards:
             return XShards(copy.deepcopy(tasks.map(transform, self._partitions)))
 
     def repartition(self, num_partitions: int) -> XShards:
+        """The same rows, cut anew.
+
+        Args:
+            num_partitions: Into how many runs.
+        """
         return XShards.partition(_combined(self._partitions, _joined), num_partitions)
 
     def collect(self) -> list[Any]:

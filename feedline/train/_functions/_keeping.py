@@ -19,7 +19,13 @@ _NAMING: dict[str, Any] = {"prefix": "checkpoint_", "digits": 6}
 
 @dataclass(frozen=True)
 class CheckpointStrategy:
-    """Keep the `num_to_keep` best checkpoints on disk, by one keyword of `save_checkpoint`. None keeps them all."""
+    """Which of a training function's checkpoints stay on disk.
+
+    Args:
+        num_to_keep: How many of the best. None keeps all, and 0 writes nothing.
+        checkpoint_score_attribute: The keyword of `save_checkpoint` that ranks them.
+        checkpoint_score_order: "max" or "min", whichever is best.
+    """
 
     num_to_keep: int | None = None
     checkpoint_score_attribute: str = "_timestamp"
@@ -32,7 +38,7 @@ class CheckpointStrategy:
             raise ConfigError(unknown("checkpoint_score_order", self.checkpoint_score_order, ["max", "min"]))
 
     def score(self, state: Mapping[str, Any]) -> float | None:
-        """The state's score, or None if that is NaN or there is no use for one."""
+        """The score among the keywords in `state`, or None if that is NaN or there is no use for one."""
         name = self.checkpoint_score_attribute
         if self.num_to_keep == 0:
             return None

@@ -68,7 +68,12 @@ class FunctionRun:
 
 
 class TrainingIterator:
-    """Yields each round of reports, as a list by rank. Training waits for the next round to be asked for."""
+    """Yields each round of reports, as a list by rank. Training waits for the next round to be asked for.
+
+    Args:
+        run: What `Trainer.run_iterator` has set up.
+        held: Closed when the run ends.
+    """
 
     def __init__(self, run: FunctionRun, held: contextlib.ExitStack) -> None:
         self._monitor, self._held = run.monitor, held
@@ -95,7 +100,11 @@ class TrainingIterator:
         return self._finished
 
     def get_final_results(self, force: bool = False) -> list[Any] | None:
-        """The workers' return values, or None while they run. `force` runs them to the end, passing over reports."""
+        """The workers' return values, or None while they run.
+
+        Args:
+            force: Whether to run them to the end first, passing over their reports.
+        """
         if force:
             deque(self, maxlen=0)
         if self._finished and not self._succeeded:

@@ -34,9 +34,18 @@ _BACKENDS: dict[str, type[BackendConfig]] = {
 
 
 class Trainer:
-    """Runs a training function on `num_workers` Ray workers, and again from its last checkpoint if one is lost.
+    """Runs a training function on Ray workers, and again from its last checkpoint if one is lost.
 
-    `max_retries=-1` never gives up. A worker that does not answer for `timeout_s` counts as lost.
+    Args:
+        backend: "torch", "horovod", "tensorflow" or a `BackendConfig`.
+        num_workers: How many run the function.
+        use_gpu: Whether each takes a GPU.
+        resources_per_worker: What each reserves from Ray. By default, half a CPU.
+        logdir: The folder or URL for runs. By default, a new folder in `~/ray_results`.
+        max_retries: Restarts after lost workers, in each run; -1 never gives up.
+        timeout_s: Seconds without an answer after which a worker counts as lost.
+        allow_pickle: Whether checkpoints may hold any object. Loading such a one runs its code.
+        storage_options: For fsspec, to reach the URLs of `logdir` and of checkpoints.
     """
 
     def __init__(
@@ -67,7 +76,11 @@ class Trainer:
         self._store = new_store(None, CheckpointStrategy())
 
     def start(self, initialization_hook: Callable[[], None] | None = None) -> None:
-        """Start or join Ray, then start the workers. The hook runs on each, and again after a restart."""
+        """Start or join Ray, then start the workers.
+
+        Args:
+            initialization_hook: Runs on each worker, and again after a restart.
+        """
         self._check_unstarted("start")
         with contextlib.ExitStack() as held:
             held.enter_context(ray_cluster.connect())
@@ -85,10 +98,16 @@ class Trainer:
         *,
         allow_pickle: bool = False,
     ) -> list[Any]:
-        """Call `train_func` on every worker, and return what each returned.
+        """Call a function on every worker, and return what each returned.
 
-        `dataset` is prepared data, any source or frame, or a dict of them by name. `checkpoint` is what
-        `load_checkpoint` first gives.
+        Args:
+            train_func: Takes `config`, or nothing.
+            config: By default, an empty dict.
+            callbacks: They hear of each round of reports.
+            dataset: For `get_dataset_shard`: prepared data, any source or frame, or a dict of them by name.
+            checkpoint: What `load_checkpoint` first gives: a dict, or a checkpoint's path.
+            checkpoint_strategy: Which checkpoints stay on disk. By default, all.
+            allow_pickle: Whether this run's checkpoints may hold any object.
         """
         listeners = Callbacks(callbacks, self._storage_options, own_loop=True)
         rounds = self.run_iterator(
@@ -109,7 +128,16 @@ class Trainer:
         *,
         allow_pickle: bool = False,
     ) -> TrainingIterator:
-        """As `run`, with the rounds of reports coming from an iterator. An unfinished earlier run is stopped."""
+        """As `run`, with the rounds of reports coming from an iterator. An unfinished earlier run is stopped.
+
+        Args:
+            train_func: Takes `config`, or nothing.
+            config: By default, an empty dict.
+            dataset: For `get_dataset_shard`: prepared data, any source or frame, or a dict of them by name.
+            checkpoint: What `load_checkpoint` first gives: a dict, or a checkpoint's path.
+            checkpoint_strategy: Which checkpoints stay on disk. By default, all.
+            allow_pickle: Whether this run's checkpoints may hold any object.
+        """
         if self._executor is None:
             raise TrainingError("This Trainer has not been started. Call start() before run().")
         allow_pickle = allow_pickle or self._allow_pickle
@@ -178,18 +206,33 @@ class Trainer:
         allow_pickle: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
+        """The keywords that a call of `save_checkpoint` was given.
+
+        Args:
+            checkpoint_file_path: A checkpoint, or a folder of them, of which the newest counts.
+            allow_pickle: Whether a pickle may be loaded, which runs its code.
+            storage_options: For fsspec, to reach a URL.
+        """
         return read_state(checkpoint_file_path, allow_pickle=allow_pickle, storage_options=storage_options)
 
     def to_tune_trainable(self, train_func: Callable[..., Any], dataset: Any = None) -> Any:
-        """What Ray Tune runs: each trial has workers of its own, and its config goes to `train_func`.
+        """What Ray Tune runs, with workers of its own for each trial. This starts or joins Ray, until `shutdown`.
 
-        This starts or joins Ray, and reads `dataset` once for all trials. `shutdown` lets go of both.
+        Args:
+            train_func: Takes the trial's config, or nothing.
+            dataset: As for `run`. It is read once, for all trials.
         """
         self._check_unstarted("to_tune_trainable")
         return trainable(self._new_executor, self._scaling, train_func, dataset, self._allow_pickle, self._held)
 
     def to_worker_group(self, train_cls: type, *args: Any, **kwargs: Any) -> TrainWorkerGroup:
-        """Actors that are each a `train_cls(*args, **kwargs)`, made once the backend has joined them."""
+        """Ray actors by rank, which are made once the backend has joined them.
+
+        Args:
+            train_cls: The class of each.
+            *args: For its constructor.
+            **kwargs: Likewise.
+        """
         self._check_unstarted("to_worker_group")
         group = TrainWorkerGroup(self._new_executor, train_cls, args, kwargs)
         self._held.callback(group.shutdown)

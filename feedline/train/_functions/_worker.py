@@ -71,7 +71,11 @@ def session() -> Session:
 
 
 def report(**metrics: Any) -> None:
-    """Pass results to the callbacks, or to the iterator. Every worker must call this equally often."""
+    """Pass results to the callbacks, or to the iterator. Every worker must call this equally often.
+
+    Args:
+        **metrics: Any values, by name.
+    """
     if _session.job is None:
         return
     _session.reports += 1
@@ -81,7 +85,12 @@ def report(**metrics: Any) -> None:
 
 
 def save_checkpoint(*, allow_pickle: bool = False, **state: Any) -> None:
-    """Keep rank 0's `state`, for `load_checkpoint` after a restart and for the trainer."""
+    """Keep rank 0's `state`, for `load_checkpoint` after a restart and for the trainer.
+
+    Args:
+        allow_pickle: Whether the state may hold any object.
+        **state: Tensors, arrays and plain values, in any nesting.
+    """
     if (job := _session.job) is None:
         return
     state = {name: _unwrapped(value) for name, value in state.items()} | {"_timestamp": time.time()}
@@ -100,7 +109,11 @@ def load_checkpoint() -> dict[str, Any] | None:
 
 
 def get_dataset_shard(dataset_name: str | None = None) -> Shard | None:
-    """This worker's rows of the run's `dataset`, or None if it has none."""
+    """This worker's rows of the run's `dataset`, or None if it has none.
+
+    Args:
+        dataset_name: Its key, if `dataset` is a dict of several.
+    """
     if _session.job is None or not (tables := _session.job.tables):
         return None
     if dataset_name not in tables:

@@ -23,10 +23,14 @@ class _Settings(Options):
 
 
 class Dataset:
-    """Streams `data` over and over: an iterable, a function that returns one, or a Ray parallel iterator.
+    """Streams items over and over, as batches. Its functions run in the process that reads the shard.
 
-    `download_func` turns an item into (input, label), for up to `max_concurrency` items at once in each shard (with
-    0, a batch's worth). `transform` then changes the input. Both run in the process that reads the shard.
+    Args:
+        data: An iterable, a function that returns one, or a Ray parallel iterator.
+        batch_size: Items in each worker's batch.
+        download_func: Turns an item into (input, label).
+        max_concurrency: Downloads at once in each shard. With 0, a batch's worth, up to 32.
+        transform: Changes each input.
     """
 
     def __init__(
@@ -49,13 +53,21 @@ class Dataset:
         self._num_shards = 1
 
     def set_num_shards(self, num_shards: int) -> None:
-        """Deal the batches to this many shards, in turn."""
+        """Deal the batches to several shards, in turn.
+
+        Args:
+            num_shards: How many.
+        """
         _Settings.parse({"num_shards": num_shards}, "Dataset")
         if num_shards != self._num_shards:
             self._num_shards, self._dealer = num_shards, None
 
     def get_shard(self, i: int) -> Iterator[Any]:
-        """An endless iterator of this shard's batches."""
+        """An endless iterator of one shard's batches.
+
+        Args:
+            i: Its number, from 0.
+        """
         if not (isinstance(i, Integral) and 0 <= i < self._num_shards):
             raise ConfigError(
                 f"There is no shard {i!r}: this Dataset has {self._num_shards} shard(s), numbered from 0. "

@@ -31,9 +31,24 @@ class _Settings(Options):
 
 
 class TorchTrainer:
-    """Trains on `num_workers` Ray workers, which start now and keep the model until `shutdown`.
+    """Trains an epoch at a time on Ray workers, which start now and keep the model until `shutdown`.
 
-    `data_creator(config)` returns a loader, or one for training and one for validation. Batch sizes are per worker.
+    Args:
+        model_creator: Takes the config and returns the model. Each worker calls it.
+        optimizer_creator: Takes the model and the config.
+        loss_creator: Takes the config and returns a loss that is a mean over rows. A loss, or its class, will also do.
+        scheduler_creator: Takes the optimizer and the config.
+        data_creator: Takes the config and returns a loader, or one for training and one for validation. Their batch
+            sizes are per worker. It may be None.
+        num_workers: How many train.
+        config: For the creators.
+        scheduler_step_freq: "batch", "epoch", or "manual" for `update_scheduler`.
+        use_gpu: Whether each worker takes a GPU, or "auto" if there are enough.
+        initialization_hook: Runs on each worker, and again after a restart.
+        backend: "horovod", or else torch.distributed is used.
+        use_tqdm: Whether to draw progress bars.
+        max_retries: Restarts after lost workers, in each call; -1 never gives up.
+        timeout_s: Seconds without a step after which the workers count as frozen.
     """
 
     def __init__(
@@ -86,9 +101,16 @@ class TorchTrainer:
         profile: bool = False,
         reduce_results: bool = True,
     ) -> Any:
-        """An epoch of the training loader, cut short at `num_steps`; or `num_steps` steps further along `dataset`.
+        """Train for an epoch.
 
-        Returns `epoch`, `batch_count`, `num_samples`, `train_loss` and `last_train_loss`, or a list of them by worker.
+        Args:
+            dataset: A stream to go further along, in place of the training loader.
+            num_steps: Where the epoch ends. By default, after one pass over the data.
+            profile: Whether to add `profile`, a dict of the seconds that each part took.
+            reduce_results: If false, each dict becomes a list of them by worker.
+
+        Returns:
+            `epoch`, `batch_count`, `num_samples`, `train_loss` and `last_train_loss`.
         """
         _Settings.parse({"num_steps": num_steps}, "train")
         replicas, feeder = self._replicas, None
@@ -105,7 +127,13 @@ class TorchTrainer:
         return ended.record if reduce_results else ended.by_rank
 
     def validate(self, num_steps: int | None = None, *, profile: bool = False, reduce_results: bool = True) -> Any:
-        """The validation loader's `val_loss`, `num_samples` and `val_accuracy` (None without classes)."""
+        """The validation loader's `val_loss`, `num_samples` and `val_accuracy` (None without classes).
+
+        Args:
+            num_steps: How many batches to take. By default, all.
+            profile: Whether to add `profile`, a dict of the seconds that each part took.
+            reduce_results: If false, each dict becomes a list of them by worker.
+        """
         _Settings.parse({"num_steps": num_steps}, "validate")
         if (loaders := self._loaders) is None or not all(
             self._replicas.run(lambda each: loaders.has_validation(each.runner))
@@ -115,7 +143,11 @@ class TorchTrainer:
         return overall if reduce_results else by_rank
 
     def update_scheduler(self, metric: float) -> None:
-        """Step a scheduler whose `scheduler_step_freq` is "manual". `ReduceLROnPlateau` is given the metric."""
+        """Step a scheduler whose `scheduler_step_freq` is "manual".
+
+        Args:
+            metric: For `ReduceLROnPlateau`.
+        """
         self._replicas.change(methodcaller("step_scheduler", metric))
 
     def get_model(self) -> Any:
@@ -123,6 +155,12 @@ class TorchTrainer:
         return self._replicas.model()
 
     def save(self, checkpoint: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> str:
+        """Write the model, optimizer and scheduler to one safetensors file.
+
+        Args:
+            checkpoint: A path or URL, which is also returned.
+            storage_options: For fsspec, to reach a URL.
+        """
         self._replicas.save(checkpoint, storage_options)
         return os.fspath(checkpoint)
 
@@ -133,10 +171,21 @@ class TorchTrainer:
         allow_pickle: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
+        """Go on from what `save` wrote.
+
+        Args:
+            checkpoint: The file's path or URL.
+            allow_pickle: Whether it may be a file of RaySGD's. Loading one runs its code.
+            storage_options: For fsspec, to reach a URL.
+        """
         self._replicas.load(checkpoint, storage_options, allow_pickle=allow_pickle)
 
     def shutdown(self, force: bool = False) -> None:
-        """Stop the workers. `get_model` and `save` go on working."""
+        """Stop the workers. `get_model` and `save` go on working.
+
+        Args:
+            force: Has no effect: workers are always stopped at once.
+        """
         self._replicas.shutdown()
 
     def __enter__(self) -> Self:

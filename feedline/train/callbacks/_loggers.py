@@ -41,7 +41,13 @@ class FolderCallback(TrainingCallback):
 
 
 class JsonLoggerCallback(FolderCallback):
-    """Keeps a JSON list of rounds, each a list of the reports of `workers_to_log` (None for all)."""
+    """Keeps a JSON list of rounds, each a list of reports.
+
+    Args:
+        logdir: A local folder. By default, the run's.
+        filename: By default, `results.json`.
+        workers_to_log: The ranks whose reports count, or None for all.
+    """
 
     def __init__(
         self, logdir: Folder = None, filename: str | None = None, workers_to_log: int | Sequence[int] | None = 0
@@ -67,7 +73,12 @@ class JsonLoggerCallback(FolderCallback):
 
 
 class TBXLoggerCallback(FolderCallback):
-    """Writes one worker's reports for TensorBoard: numbers as scalars, and arrays as histograms."""
+    """Writes one worker's reports for TensorBoard: numbers as scalars, and arrays as histograms.
+
+    Args:
+        logdir: A local folder. By default, the run's.
+        worker_to_log: The rank whose reports count.
+    """
 
     def __init__(self, logdir: Folder = None, worker_to_log: int = 0) -> None:
         super().__init__(logdir)

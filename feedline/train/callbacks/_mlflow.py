@@ -20,8 +20,15 @@ _DEFAULT_EXPERIMENT = "Default"
 class MLflowLoggerCallback(FolderCallback):
     """Makes an MLflow run of each run: its config as parameters, and one worker's numbers as metrics.
 
-    Without `tracking_uri`, MLflow's own setting holds, and without that the store is `mlruns` in `logdir`.
-    An experiment is made if `experiment_name` is new. `save_artifact` uploads `logdir` when the run ends.
+    Args:
+        tracking_uri: By default MLflow's own setting, or else `mlruns` in `logdir`.
+        registry_uri: Of MLflow's model registry.
+        experiment_id: Of an experiment that exists.
+        experiment_name: Of one that is made if it is new.
+        tags: For the MLflow run.
+        save_artifact: Whether to upload `logdir` when the run ends.
+        logdir: A local folder. By default, the run's.
+        worker_to_log: The rank whose reports count.
     """
 
     def __init__(
