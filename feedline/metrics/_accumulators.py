@@ -6,6 +6,7 @@ Each class has `add` for a batch, `merge` to take in another's rows, and `result
 
 from __future__ import annotations
 
+import math
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,6 +16,7 @@ from feedline.errors import ConfigError
 Weights = np.ndarray | None
 
 _MOST_SCORES = 4_000_000
+_SORTED_AT_ONCE = 1 << 16
 
 
 class Accumulator(Protocol):
@@ -60,9 +62,30 @@ class Mean:
         return self.total / self.count if self.count else None
 
 
-class RootOfMean(Mean):
+class RootMeanSquare:
+    """Kept as the root of the sum of squares, since the square of 1e160 is no float."""
+
+    def __init__(self) -> None:
+        self.norm = 0.0
+        self.count: float = 0
+
+    def add(self, values: np.ndarray, *, weights: Weights = None) -> None:
+        weights = by_element(weights, values)
+        self.norm = math.hypot(self.norm, _norm(values.ravel(), weights))
+        self.count += values.size if weights is None else float(weights.sum())
+
+    def merge(self, other: RootMeanSquare) -> None:
+        self.norm = math.hypot(self.norm, other.norm)
+        self.count += other.count
+
     def result(self) -> float | None:
-        return (self.total / self.count) ** 0.5 if self.count else None
+        return self.norm / math.sqrt(self.count) if self.count else None
+
+
+def _norm(values: np.ndarray, weights: Weights) -> float:
+    values = values if weights is None else values * np.sqrt(weights)
+    largest = float(np.abs(values).max(initial=0))
+    return largest * math.sqrt(np.square(values / largest).sum()) if 0 < largest < math.inf else largest
 
 
 class MaskedMean(Mean):
@@ -74,12 +97,12 @@ class MaskedMean(Mean):
 
 
 class Variance:
-    """Kept as squared deviations from the mean, which survive a large offset where a sum of squares does not."""
+    """Kept as the norm of the deviations from the mean, which survives a large offset as a sum of squares does not."""
 
     def __init__(self) -> None:
         self.count: float = 0
         self.mean = 0.0
-        self.squares = 0.0
+        self.norm = 0.0
 
     def add(self, values: np.ndarray, *, weights: Weights = None) -> None:
         weights = by_element(weights, values)
@@ -89,32 +112,31 @@ class Variance:
             first = float(values.flat[0 if weights is None else weights.argmax()])
             shifted = np.subtract(values.ravel(), first, dtype=np.float64)
             mean = float((shifted if weights is None else shifted * weights).sum()) / count
-            squares = np.square(shifted - mean)
-            self._take(count, first + mean, float((squares if weights is None else squares * weights).sum()))
+            self._take(count, first + mean, _norm(shifted - mean, weights))
 
     def merge(self, other: Variance) -> None:
         if other.count:
-            self._take(other.count, other.mean, other.squares)
+            self._take(other.count, other.mean, other.norm)
 
-    def _take(self, count: float, mean: float, squares: float) -> None:
+    def _take(self, count: float, mean: float, norm: float) -> None:
         share = count / (self.count + count)
         gap = mean - self.mean
-        self.squares += squares + gap * (gap * self.count * share)
+        self.norm = math.hypot(self.norm, norm, gap * math.sqrt(self.count * share))
         self.mean += gap * share
         self.count += count
 
     def result(self) -> float | None:
-        return self.squares / self.count if self.count else None
+        return self.norm * self.norm / self.count if self.count else None
 
 
 class ExplainedShare:
     """R squared: one less the mean squared error over the variance of the actual values."""
 
     def __init__(self) -> None:
-        self._errors, self._actual = Mean(), Variance()
+        self._errors, self._actual = RootMeanSquare(), Variance()
 
-    def add(self, squared_errors: np.ndarray, actual: np.ndarray, *, weights: Weights = None) -> None:
-        self._errors.add(squared_errors, weights=weights)
+    def add(self, errors: np.ndarray, actual: np.ndarray, *, weights: Weights = None) -> None:
+        self._errors.add(errors, weights=weights)
         self._actual.add(actual, weights=weights)
 
     def merge(self, other: ExplainedShare) -> None:
@@ -122,7 +144,10 @@ class ExplainedShare:
         self._actual.merge(other._actual)
 
     def result(self) -> float | None:
-        return 1 - self._errors.total / self._actual.squares if self._actual.squares else None
+        if not self._actual.norm:
+            return None
+        ratio = self._errors.norm / self._actual.norm
+        return 1 - ratio * ratio
 
 
 class Histogram:
@@ -189,15 +214,18 @@ class RocAuc:
         keys = np.where(bits >> 31, ~bits, bits | np.uint32(1 << 31))
         positive = positive.astype(bool, copy=False).ravel()
         counts = np.array([~positive, positive])
-        self._waiting.append((keys, counts if weights is None else counts * by_element(weights, scores)))
-        self._waiting_rows += len(keys)
-        if self._waiting_rows > self._limit:
-            self._settle()
+        self._wait(keys, counts if weights is None else counts * by_element(weights, scores))
 
     def merge(self, other: RocAuc) -> None:
         other._settle()
         self._dropped_bits = max(self._dropped_bits, other._dropped_bits)
-        self._take(other._keys, other._counts)
+        self._wait(other._keys, other._counts)
+
+    def _wait(self, keys: np.ndarray, counts: np.ndarray) -> None:
+        self._waiting.append((keys, counts))
+        self._waiting_rows += len(keys)
+        if self._waiting_rows > max(self._limit, _SORTED_AT_ONCE):
+            self._settle()
 
     def _settle(self) -> None:
         if self._waiting:
@@ -238,6 +266,26 @@ class RocAuc:
             return None
         chosen = np.unique(np.searchsorted(rates.sum(axis=0), np.linspace(0, 2, points)))
         return {"false_positive_rate": rates[0, chosen].tolist(), "true_positive_rate": rates[1, chosen].tolist()}
+
+
+class PrecisionRecall(RocAuc):
+    """Average precision: the precision at each threshold, weighted by the recall that it adds."""
+
+    def _points(self) -> tuple[np.ndarray, np.ndarray] | None:
+        self._settle()
+        wrong, right = self._counts[:, self._counts.any(axis=0)][:, ::-1].cumsum(axis=1)
+        return (right / right[-1], right / (right + wrong)) if right.any() else None
+
+    def result(self) -> float | None:
+        points = self._points()
+        return None if points is None else float((np.diff(points[0], prepend=0) * points[1]).sum())
+
+    def curve(self, points: int = 200) -> dict[str, list[float]] | None:
+        """At most `points` thresholds, evenly spread over the recall."""
+        if (found := self._points()) is None:
+            return None
+        chosen = np.unique(np.searchsorted(found[0], np.linspace(0, 1, points + 1)[1:]))
+        return {"recall": found[0][chosen].tolist(), "precision": found[1][chosen].tolist()}
 
 
 class RocAucByClass:

@@ -1,4 +1,4 @@
-"""Every metric, defined once: what it reads of an output, what a batch adds, and where that is added up.
+"""Every metric, defined once.
 
 No library does this job. scikit-learn's metrics need all the rows in one place. torchmetrics merges, but needs torch,
 which trees and exported runs do without, and sums squares in float32: on 100,000 targets near 10,000 with a spread of
@@ -7,8 +7,7 @@ one, it gave an R squared of 1.002 where the truth is 0.749.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -17,84 +16,15 @@ from feedline.metrics._accumulators import (
     Accumulator,
     ClassCounts,
     ExplainedShare,
-    Mean,
+    PrecisionRecall,
     RocAuc,
     RocAucByClass,
-    RootOfMean,
-    Weights,
+    RootMeanSquare,
 )
-from feedline.metrics._readers import Pair, Reader, View, as_array, class_axis
+from feedline.metrics._metric import Metric
+from feedline.metrics._readers import Pair, Reader, class_axis
 
 _TINY = 1e-7
-
-
-class Metric(ABC):
-    """The mean of `values` over all rows. Subclass it for a metric of your own.
-
-    >>> class Within(Metric):
-    ...     def values(self, output, target):
-    ...         return abs(output - target) < 1
-    >>> Within()([1.5, 9.0], [1.0, 2.0])
-    0.5
-    """
-
-    reads: ClassVar[View | None] = None
-    """What `values` gets in a trainer or predictor. By default the `outputs`, as the loss gets them; `values` are
-    what prediction gives, so numbers in the target's own units."""
-    reads_probabilities = False
-    """Short for `reads = "probabilities"`: logits are put through a sigmoid or a softmax first."""
-    higher_is_better: ClassVar[bool | None] = None
-    """Which way it improves. It can be a trainer's `validation_metric` only if this is set."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if "values" in vars(cls) and "reads" not in vars(cls):  # The parent's view was for the parent's `values`.
-            cls.reads = None
-
-    @abstractmethod
-    def values(self, output: np.ndarray, target: np.ndarray) -> Any:
-        """What one batch adds: a value for each row, or for each element."""
-
-    def new_accumulator(self, reader: Reader) -> Accumulator:
-        """Where the `values` are added up. If they are a tuple, its `add` gets each as an argument."""
-        return Mean()
-
-    def new_tally(self) -> Tally:
-        """An empty tally of this metric, with `add(output, target, sample_weight=None)`, `merge` and `result`."""
-        return Tally(self, Reader())
-
-    def __call__(self, output: Any, target: Any, sample_weight: Any = None) -> float | None:
-        """The metric of these rows alone, or None where it is undefined.
-
-        Args:
-            output: Predictions, as an array or a tensor: probabilities, where the metric is of classes.
-            target: The true values.
-            sample_weight: What each row counts for. By default, one.
-        """
-        tally = self.new_tally()
-        tally.add(output, target, *(() if sample_weight is None else (sample_weight,)))
-        return tally.result()
-
-
-class Tally:
-    """One `Metric` so far."""
-
-    def __init__(self, metric: Metric, reader: Reader) -> None:
-        self._metric, self.accumulator = metric, metric.new_accumulator(reader)
-
-    def add(self, output: Any, target: Any, sample_weight: Any = None) -> None:
-        weights = None if sample_weight is None else as_array(sample_weight).astype(np.float64)
-        self.add_arrays(widened(as_array(output)), widened(as_array(target)), weights)
-
-    def add_arrays(self, output: np.ndarray, target: np.ndarray, weights: Weights) -> None:
-        values = self._metric.values(output, target)
-        self.accumulator.add(*(values if isinstance(values, tuple) else [np.asarray(values)]), weights=weights)
-
-    def merge(self, other: Tally) -> None:
-        self.accumulator.merge(other.accumulator)
-
-    def result(self) -> Any:
-        return self.accumulator.result()
 
 
 class Accuracy(Metric):
@@ -162,8 +92,10 @@ class TopKAccuracy(Metric):
         self._k = k
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
-        best = np.argsort(-output, axis=-1, kind="stable")[..., : self._k]
-        return (best == _like(best[..., :1], target)).any(-1)
+        actual, classes = _like(output[..., :1], target).astype(np.int64), np.arange(output.shape[-1])
+        own = np.take_along_axis(output, actual.clip(0, classes[-1]), -1)
+        ahead = ((output > own) | ((output == own) & (classes < actual))).sum(-1)
+        return (ahead < self._k) & ((own > -np.inf) & np.isin(actual, classes))[..., 0]
 
 
 class Top5Accuracy(TopKAccuracy):
@@ -196,18 +128,23 @@ class MSE(Metric):
 class RMSE(MSE):
     """The root of the mean squared error."""
 
+    def summands(self, output: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, ...]:
+        # An error's square may overflow, so it is taken only where a subclass has `values` of its own.
+        plain = type(self).values is MSE.values
+        return (output - _like(output, target) if plain else np.sqrt(self.values(output, target)),)
+
     def new_accumulator(self, reader: Reader) -> Accumulator:
-        return RootOfMean()
+        return RootMeanSquare()
 
 
-class R2(MSE):
+class R2(Metric):
     """The share of the target's variance that is explained. It is undefined for a constant target."""
 
     higher_is_better = True
     reads = "values"
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
-        return super().values(output, target), target
+        return output - _like(output, target), target
 
     def new_accumulator(self, reader: Reader) -> Accumulator:
         return ExplainedShare()
@@ -293,6 +230,16 @@ class AUROC(AUC):
     """`AUC`, reported under its other name."""
 
 
+class AveragePrecision(AUC):
+    """The area under the precision-recall curve, of a binary output. Guessing gives the share of positives."""
+
+    def __init__(self) -> None:
+        pass
+
+    def new_accumulator(self, reader: Reader) -> Accumulator:
+        return PrecisionRecall()
+
+
 class OneVsRestAUC(Metric):
     """What `AUC` means where there are several classes."""
 
@@ -336,6 +283,19 @@ class F1Score(_OfClassCounts):
     _recall_weight = 0.5
 
 
+class BalancedAccuracy(_OfClassCounts):
+    """The mean recall of the classes that the rows have. Guessing among k classes gives 1 / k."""
+
+    def new_accumulator(self, reader: Reader) -> Accumulator:
+        return _MeanRecall()
+
+
+class _MeanRecall(ClassCounts):
+    def result(self) -> float | None:
+        hits, _, actual = self.counts[:, self.counts[2] > 0]
+        return float((hits / actual).mean()) if len(actual) else None
+
+
 class _HarmonicMean(ClassCounts):
     """Of precision and recall, weighted. A class with nothing to divide by scores zero, as in scikit-learn."""
 
@@ -350,10 +310,6 @@ class _HarmonicMean(ClassCounts):
         chances = self._recall_weight * actual + (1 - self._recall_weight) * predicted
         scores = hits / np.where(chances, chances, 1)
         return float(scores.mean() if self._multiclass or self.classes[-1] > 1 else scores[self.classes == 1].sum())
-
-
-def widened(array: np.ndarray) -> np.ndarray:
-    return array.astype(np.float64 if array.dtype.kind == "f" else np.int64, copy=False)
 
 
 def _classes(output: np.ndarray, target: np.ndarray) -> Pair:

@@ -16,6 +16,8 @@ from feedline.metrics._readers import as_array, logit
 from feedline.metrics._tasks import BinaryTask, CategoryTask, NumberTask, Task, TensorTask
 from feedline.preprocessing import FEATURES, Feature
 
+Calibrated = Mapping[str, Mapping[str, Any]]
+
 _TASKS: dict[str, type[Task]] = {
     "binary": BinaryTask,
     "category": CategoryTask,
@@ -38,13 +40,40 @@ class Decoder:
     Args:
         outputs: The fitted output features, such as `preprocessor.outputs`.
         probabilities: The outputs for which the model ends in a sigmoid. By default, none.
+        calibration: What `calibrate` gave. By default, nothing.
     """
 
-    def __init__(self, outputs: Sequence[Feature], probabilities: Collection[str] = ()) -> None:
+    def __init__(
+        self, outputs: Sequence[Feature], probabilities: Collection[str] = (), calibration: Calibrated | None = None
+    ) -> None:
         if not outputs:
             raise ConfigError("There is nothing to predict: the config has no output_features.")
         self.tasks = {feature.name: task_for(feature) for feature in outputs}
         self.probabilities = list(probabilities)
+        self.calibration = calibration or {}
+        for name, settled in self.calibration.items():
+            if self.tasks[name].needs_calibration:  # A number in the config comes first.
+                self.tasks[name].threshold = settled.get("threshold")
+
+    @property
+    def to_calibrate(self) -> list[str]:
+        """The outputs of which held-out rows settle something."""
+        return [name for name, task in self.tasks.items() if task.needs_calibration]
+
+    def calibrate(self, outputs: Mapping[str, Any], batch: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        """Thresholds and interval widths, as JSON data by output.
+
+        Args:
+            outputs: What a model returned for rows that it has not learned from, by name.
+            batch: The same rows' targets, and their weights if they have any.
+        """
+        settled = {}
+        for name in self.to_calibrate:
+            task, output = self.tasks[name], self.raw(name, outputs[name]).reshape(-1)
+            scored, weights = ~np.isnan(output), task.row_weights(batch)
+            target = as_array(batch[name])[scored]
+            settled[name] = task.calibrate(output[scored], target, None if weights is None else weights[scored])
+        return settled
 
     def outputs(self, model_output: Any) -> dict[str, Any]:
         """What a model returned, checked, by output name."""

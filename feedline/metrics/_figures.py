@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline.metrics._accumulators import Accumulator, Histogram
-from feedline.metrics._catalog import Metric
-from feedline.metrics._readers import Reader
+from feedline.metrics._accumulators import Accumulator, ClassCounts, Histogram, Weights
+from feedline.metrics._metric import Metric
+from feedline.metrics._readers import Reader, logit
 
 OTHER = "(other)"
 ANOTHER = "(other, wrong)"
@@ -18,6 +18,9 @@ _CLASSES_SHOWN = 20
 _RESIDUAL_CELLS = 8192
 _CELLS_PER_DEVIATION = 512
 _BARS = 40
+_LOGIT_CELLS = 1280
+_CELLS_PER_LOGIT = 40
+_CALIBRATION_POINTS = 10
 
 
 class Confusion(Metric):
@@ -62,6 +65,87 @@ class _Matrix(Histogram):
         return {"labels": self._labels[:size], "counts": counts[:size, :size].tolist()}
 
 
+class PerClass(Metric):
+    """`{label: {precision, recall, f1, support}}` for each class that occurs or is predicted.
+
+    Args:
+        labels: Each class's name, by its number.
+    """
+
+    reads = "classes"
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+
+    def values(self, output: np.ndarray, target: np.ndarray) -> Any:
+        return output, target
+
+    def new_accumulator(self, reader: Reader) -> Accumulator:
+        return _ClassTable(self._labels)
+
+
+class _ClassTable:
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels, self._counts, self._rows = labels, ClassCounts(), Histogram(len(labels))
+
+    def add(self, predicted: np.ndarray, actual: np.ndarray, *, weights: Weights = None) -> None:
+        self._counts.add(predicted, actual, weights=weights)
+        self._rows.add(actual)
+
+    def merge(self, other: _ClassTable) -> None:
+        self._counts.merge(other._counts)
+        self._rows.merge(other._rows)
+
+    def result(self) -> Any:
+        hits, predicted, actual = self._counts.counts
+        chances = {"precision": predicted, "recall": actual, "f1": (predicted + actual) / 2}
+        shares = {name: (hits / np.where(each, each, 1)).tolist() for name, each in chances.items()}
+        return {
+            self._labels[code]: {name: each[at] for name, each in shares.items()}
+            | {"support": int(self._rows.counts[code])}
+            for at, code in enumerate(self._counts.classes.astype(int).tolist())
+        }
+
+
+class Calibration(Metric):
+    """The mean `predicted` probability and the `observed` share, in about ten groups of equally many rows.
+
+    With several classes, the probability is that of the likeliest one.
+    """
+
+    reads = "probabilities"
+
+    def values(self, output: np.ndarray, target: np.ndarray) -> Any:
+        return (output, target) if output.ndim == 1 else (output.max(axis=1), output.argmax(axis=1) == target)
+
+    def new_accumulator(self, reader: Reader) -> Accumulator:
+        return _Reliability()
+
+
+class _Reliability:
+    """Cells of equal width in the logit, which stay fine where a rare class has all its probabilities."""
+
+    def __init__(self) -> None:
+        self._sums = np.zeros((3, _LOGIT_CELLS))
+
+    def add(self, predicted: np.ndarray, happened: np.ndarray, *, weights: Weights = None) -> None:
+        weights = ~np.isnan(predicted) * (1.0 if weights is None else weights)
+        predicted = np.nan_to_num(predicted)
+        cells = (logit(predicted) * _CELLS_PER_LOGIT + _LOGIT_CELLS // 2).clip(0, _LOGIT_CELLS - 1).astype(np.intp)
+        self._sums += [np.bincount(cells, weights * each, _LOGIT_CELLS) for each in (1, predicted, happened)]
+
+    def merge(self, other: _Reliability) -> None:
+        self._sums += other._sums
+
+    def result(self) -> Any:
+        sums = self._sums[:, self._sums[0] > 0]
+        if not sums.size:
+            return None
+        groups = (sums[0].cumsum() - sums[0] / 2) * _CALIBRATION_POINTS // sums[0].sum()
+        rows, predicted, observed = np.add.reduceat(sums, np.unique(groups, return_index=True)[1], axis=1)
+        return {"predicted": (predicted / rows).tolist(), "observed": (observed / rows).tolist()}
+
+
 class Residuals(Metric):
     """A histogram of actual less predicted: `counts`, and one more of `edges`. The end bars take the tails.
 
@@ -75,7 +159,8 @@ class Residuals(Metric):
         self._cell_width = deviation / _CELLS_PER_DEVIATION
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
-        cells = (target - output) / self._cell_width + _RESIDUAL_CELLS // 2
+        with np.errstate(over="ignore"):
+            cells = (target - output) / self._cell_width + _RESIDUAL_CELLS // 2
         return np.fmin(np.fmax(cells, 0), _RESIDUAL_CELLS - 1).astype(np.int64)
 
     def new_accumulator(self, reader: Reader) -> Accumulator:

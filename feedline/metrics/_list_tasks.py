@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.metrics._accumulators import Accumulator, MaskedMean
-from feedline.metrics._catalog import Metric
+from feedline.metrics._metric import Metric
 from feedline.metrics._readers import Reader
 from feedline.metrics._tasks import LogitsTask, SoftmaxTask
 
@@ -19,12 +19,12 @@ class SetTask(LogitsTask):
     criterion = "multilabel"
 
     def choose(self, output: np.ndarray) -> np.ndarray:
-        chosen = output > 0
+        chosen = super().choose(output)
         chosen[:, 0] = False  # the unknown token is never predicted
         return chosen
 
     def predictions(self, output: np.ndarray) -> dict[str, pa.Array]:
-        return {"predictions": self.feature.decode(output > 0)}
+        return {"predictions": self.feature.decode(super().choose(output))}
 
     def naive_output(self) -> np.ndarray:
         return self.logits_of(np.array(self.feature.metadata["counts"]) / max(self.feature.metadata["rows"], 1))

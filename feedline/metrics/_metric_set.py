@@ -12,10 +12,14 @@ import numpy as np
 
 from feedline._support.messages import unknown
 from feedline.errors import ConfigError
-from feedline.metrics._accumulators import Mean, Weights
+from feedline.metrics._accumulators import Mean, RocAuc, Weights
 from feedline.metrics._all_rows import AllRows, Kept, sample_weight
-from feedline.metrics._catalog import AUC, AUROC, Metric, OneVsRestAUC, Tally, widened
+from feedline.metrics._catalog import AUC, AUROC, AveragePrecision, OneVsRestAUC
+from feedline.metrics._metric import Metric, Tally, widened
 from feedline.metrics._readers import Pair, Reader, View, as_array, is_tensor
+
+_CURVES = {"roc_auc": "roc", "average_precision": "precision_recall"}
+"""The metrics that are areas, and their curves."""
 
 
 class MetricSet:
@@ -24,13 +28,20 @@ class MetricSet:
     Args:
         reader: What the model's output means.
         metrics: The user's own, by name, as `named_metrics` gives them.
+        detail: Whether to keep the reader's detailed metrics and figures too.
     """
 
-    def __init__(self, reader: Reader, metrics: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, reader: Reader, metrics: Mapping[str, Any] | None = None, *, detail: bool = False) -> None:
         self._reader, self._loss = reader, Mean()
-        self._built_in = {name: _OfMetric(metric, reader) for name, metric in reader.built_in().items()}
-        self._figures = {name: _OfMetric(metric, reader) for name, metric in reader.figures().items()}
-        self._own = {name: _new_tally(name, metric, reader) for name, metric in (metrics or {}).items()}
+        offered, reported = reader.metrics(), reader.built_in()
+        for name, metric in (metrics or {}).items():
+            if not isinstance(metric, str) or metric in offered:
+                reported[name] = offered[metric] if isinstance(metric, str) else metric
+        detailed = {name: each for name, each in reader.detailed().items() if detail and name not in reported}
+        self._reported, self._detailed, self._figures = (
+            {name: _new_tally(name, metric, reader) for name, metric in each.items()}
+            for each in (reported, detailed, reader.figures(detail=detail))
+        )
 
     def add(self, output: Any, target: Any, *, rows: int, weights: Weights = None, raw: Pair | None = None) -> None:
         """Count a batch.
@@ -62,37 +73,40 @@ class MetricSet:
                 ours.merge(theirs)
         return merged
 
-    def result(self) -> dict[str, float | None]:
+    def result(self, *, detail: bool = False) -> dict[str, float | None]:
         """`loss` and each metric by name, with None where one is undefined."""
-        results = {name: tally.result() for name, tally in (self._built_in | self._own).items()}
-        return {"loss": self._loss.result()} | results
+        tallies = self._reported | (self._detailed if detail else {})
+        return {"loss": self._loss.result()} | {name: tally.result() for name, tally in tallies.items()}
 
-    def details(self) -> dict[str, Any]:
-        """Figures for a report, as plain data."""
-        return self._reader.details({name: each.accumulator for name, each in (self._built_in | self._figures).items()})
+    def figures(self) -> dict[str, Any]:
+        """The data of each chart or table, by name."""
+        figures = {name: tally.result() for name, tally in self._figures.items()}
+        for name, tally in (self._reported | self._detailed).items():
+            if name in _CURVES and isinstance(counts := getattr(tally, "accumulator", None), RocAuc):
+                figures[_CURVES[name]] = counts.curve()
+        return {name: data for name, data in figures.items() if data is not None or name in _CURVES.values()}
 
     def _tallies(self) -> list[Any]:
-        return [*self._built_in.values(), *self._figures.values(), *self._own.values()]
+        return [*self._reported.values(), *self._detailed.values(), *self._figures.values()]
 
 
-def named_metrics(metrics: Any, built_in: Collection[str] = ()) -> dict[str, Any]:
+def named_metrics(metrics: Any, known: Collection[str] = ()) -> dict[str, Any]:
     """A user's `metrics` by name, checked.
 
     Args:
         metrics: One metric, a list of them or a dict by name. A class stands for its instance.
-        built_in: Names that the list may hold too, and which add nothing.
+        known: The names that may stand for a metric. They are left as they are.
     """
     if isinstance(metrics, Mapping):
         pairs = list(metrics.items())
     else:
-        several = isinstance(metrics, Iterable) and not (isinstance(metrics, str) or callable(metrics))
-        given = metrics if several else [] if metrics is None else [metrics]
-        pairs = [(getattr(each, "__name__", type(each).__name__), each) for each in given]
+        pairs = [(_name_of(each), each) for each in _as_list(metrics)]
     named: dict[str, Any] = {}
     for name, metric in pairs:
-        if isinstance(metric, str) and built_in:
-            if metric not in built_in:
-                raise ConfigError(unknown("metric", metric, sorted(built_in)))
+        if isinstance(metric, str) and known:
+            if metric not in known:
+                raise ConfigError(unknown("metric", metric, sorted(known)))
+            named.setdefault(name, metric)
         elif not (callable(metric) or hasattr(metric, "new_tally")):
             raise ConfigError(
                 f"A metric is one of feedline.train.metrics, such as Accuracy(), or a function of the output and the "
@@ -103,6 +117,23 @@ def named_metrics(metrics: Any, built_in: Collection[str] = ()) -> dict[str, Any
         else:
             named[name] = metric() if isinstance(metric, type) else metric
     return named
+
+
+def including(metrics: Any, name: str | None) -> Any:
+    """A user's `metrics`, and the one that is called `name` if it is none of theirs."""
+    if isinstance(metrics, Mapping):
+        return metrics if name is None else {name: name, **metrics}
+    given = _as_list(metrics)
+    return metrics if name is None or name in map(_name_of, given) else [*given, name]
+
+
+def _as_list(metrics: Any) -> list[Any]:
+    several = isinstance(metrics, Iterable) and not (isinstance(metrics, str) or callable(metrics))
+    return list(metrics) if several else [] if metrics is None else [metrics]
+
+
+def _name_of(metric: Any) -> str:
+    return metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
 
 
 def view_of(metric: Any) -> View:
@@ -116,7 +147,7 @@ def is_native(metric: Any) -> bool:
 
 
 def takes_weights(metric: Any) -> bool:
-    if is_native(metric):
+    if isinstance(metric, str) or is_native(metric):
         return True
     call = metric.new_tally().add if hasattr(metric, "new_tally") else getattr(metric, "forward", metric)
     parameters = inspect.signature(call).parameters.values()
@@ -151,7 +182,7 @@ def _new_tally(name: str, metric: Any, reader: Reader) -> Any:
     if reader.multiclass and type(metric) in (AUC, AUROC):
         metric = OneVsRestAUC()
     kind, view = _OfMetric if is_native(metric) else _OfUsersTally, view_of(metric)
-    if not reader.offers(view):
+    if not reader.offers(view) or (reader.multiclass and isinstance(metric, AveragePrecision)):
         return _Undefined()
     if not reader.certain and view in ("probabilities", "classes"):
         return _ProbabilitiesOrLogits(kind(metric, Reader()), kind(metric, reader))
@@ -161,10 +192,7 @@ def _new_tally(name: str, metric: Any, reader: Reader) -> Any:
 class _OfMetric:
     def __init__(self, metric: Metric, reader: Reader) -> None:
         self._tally, self._reader, self._view = Tally(metric, reader), reader, view_of(metric)
-
-    @property
-    def accumulator(self) -> Any:
-        return self._tally.accumulator
+        self.accumulator = self._tally.accumulator
 
     def add(self, batch: _Batch) -> None:
         self._tally.add_arrays(*batch.view(self._reader, self._view), batch.weights)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -53,12 +52,16 @@ class Reader:
         """The metrics that are always reported, by name."""
         return {}
 
-    def figures(self) -> dict[str, Any]:
-        """Metrics whose results are no single numbers, and are for `details`."""
+    def detailed(self) -> dict[str, Any]:
+        """The metrics that are reported on request, by name."""
         return {}
 
-    def details(self, accumulators: Mapping[str, Any]) -> dict[str, Any]:
-        """Plain data for a report, from the accumulators of `built_in` and `figures`."""
+    def metrics(self) -> dict[str, Any]:
+        """Every metric that can be asked for by name."""
+        return self.built_in() | self.detailed()
+
+    def figures(self, *, detail: bool) -> dict[str, Any]:
+        """Metrics whose results are a chart's or a table's data."""
         return {}
 
 

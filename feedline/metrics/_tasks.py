@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,15 +12,33 @@ import pyarrow as pa
 
 from feedline._support.messages import unknown
 from feedline._table import BadValues, Spelling
-from feedline.errors import ConfigError
+from feedline.errors import ConfigError, DataError
 from feedline.metrics._accumulators import Weights
-from feedline.metrics._catalog import AUC, MAE, R2, RMSE, Accuracy
-from feedline.metrics._figures import Confusion, Residuals
+from feedline.metrics._calibration import best_f1_threshold, interval_widths
+from feedline.metrics._catalog import (
+    AUC,
+    MAE,
+    MSE,
+    R2,
+    RMSE,
+    Accuracy,
+    AveragePrecision,
+    BalancedAccuracy,
+    F1Score,
+    Precision,
+    Recall,
+    TopKAccuracy,
+)
+from feedline.metrics._figures import Calibration, Confusion, PerClass, Residuals
 from feedline.metrics._readers import Pair, Reader, View, as_array, below_largest, log_softmax, logit, sigmoid, softmax
 from feedline.preprocessing import Feature
 
 _NEVER = 1e-6
 """The share that the baseline gives to what no training row had."""
+_RARE = 0.2
+"""With fewer positives than this, ROC AUC flatters a model that finds few of them."""
+_DOMINANT = 0.6
+"""With a class as common as this, accuracy says little about the others."""
 
 
 class Task(Reader, ABC):
@@ -30,6 +49,9 @@ class Task(Reader, ABC):
 
     class_weights: Weights = None
     """By the class's number."""
+    threshold: float | None = None
+    """The probability from which true is predicted. By default, any above a half."""
+    needs_calibration = False
 
     def __init__(self, feature: Feature) -> None:
         super().__init__()
@@ -71,6 +93,20 @@ class Task(Reader, ABC):
     def naive_output(self) -> np.ndarray:
         """The best output for a row of which nothing is known."""
 
+    def headline(self) -> str:
+        """The name of the metric that says most about this output."""
+        return next(iter(self.built_in()))
+
+    def calibrate(self, output: np.ndarray, target: np.ndarray, weights: Weights) -> dict[str, Any]:
+        """What held-out rows settle, as JSON data."""
+        return {}
+
+    def without_threshold(self) -> Task:
+        """For the baseline, which predicts the commonest class whatever the model's threshold is."""
+        task = copy.copy(self)
+        task.threshold = None
+        return task
+
     def classes(self) -> list[str]:
         """The labels of which a row has exactly one. Most kinds of output have none."""
         return []
@@ -83,13 +119,19 @@ class Task(Reader, ABC):
 class LogitsTask(Task):
     """Each value of the output is the logit of something that is true or false."""
 
+    def __init__(self, feature: Feature) -> None:
+        super().__init__(feature)
+        threshold = feature.output_options.threshold
+        self.needs_calibration = isinstance(threshold, str)
+        self.threshold = None if isinstance(threshold, str) else threshold
+
     def view(self, view: View, output: np.ndarray, target: np.ndarray) -> Pair:
         if view == "classes":
             return self.choose(output), target > 0.5
         return (output if view == "scores" else sigmoid(output)), target
 
     def choose(self, output: np.ndarray) -> np.ndarray:
-        return output > 0
+        return output > 0 if self.threshold is None else sigmoid(output) >= self.threshold
 
     def losses(self, output: np.ndarray, target: np.ndarray) -> np.ndarray:
         # The sign is chosen, not multiplied in, so that an infinite logit that is right costs nothing.
@@ -125,11 +167,24 @@ class BinaryTask(LogitsTask):
     def built_in(self) -> dict[str, Any]:
         return {"accuracy": Accuracy(), "roc_auc": AUC()}
 
-    def figures(self) -> dict[str, Any]:
-        return {"confusion": Confusion(self.classes(), first=0)}
+    def figures(self, *, detail: bool) -> dict[str, Any]:
+        return {"confusion": Confusion(self.classes(), first=0)} | ({"calibration": Calibration()} if detail else {})
 
-    def details(self, accumulators: Mapping[str, Any]) -> dict[str, Any]:
-        return {"confusion": accumulators["confusion"].result(), "roc": accumulators["roc_auc"].curve()}
+    def detailed(self) -> dict[str, Any]:
+        at_threshold = {"precision": Precision(), "recall": Recall(), "f1": F1Score()}
+        return at_threshold | {"average_precision": AveragePrecision(), "brier": MSE()}
+
+    def headline(self) -> str:
+        return "average_precision" if self.feature.metadata["true_share"] < _RARE else "roc_auc"
+
+    def calibrate(self, output: np.ndarray, target: np.ndarray, weights: Weights) -> dict[str, Any]:
+        threshold = best_f1_threshold(sigmoid(output), target > 0.5, weights)
+        if threshold is None:
+            raise DataError(
+                f"`threshold: best_f1` needs validation rows in which {self.feature.column!r} is "
+                f"{self.classes()[1]!r}, and there are none. Stratify the split by it, or give a number."
+            )
+        return {"threshold": threshold}
 
 
 class SoftmaxTask(Task):
@@ -197,11 +252,17 @@ class CategoryTask(SoftmaxTask):
     def built_in(self) -> dict[str, Any]:
         return {"accuracy": Accuracy()}
 
-    def figures(self) -> dict[str, Any]:
-        return {"confusion": Confusion(self.feature.metadata["idx2str"], first=1)}
+    def figures(self, *, detail: bool) -> dict[str, Any]:
+        labels = self.feature.metadata["idx2str"]
+        more = {"per_class": PerClass(labels), "calibration": Calibration()} if detail else {}
+        return {"confusion": Confusion(labels, first=1), **more}
 
-    def details(self, accumulators: Mapping[str, Any]) -> dict[str, Any]:
-        return {"confusion": accumulators["confusion"].result()}
+    def detailed(self) -> dict[str, Any]:
+        return {"macro_f1": F1Score(), "balanced_accuracy": BalancedAccuracy(), "top_3_accuracy": TopKAccuracy(3)}
+
+    def headline(self) -> str:
+        counts = self.feature.metadata["counts"]
+        return "balanced_accuracy" if max(counts) > _DOMINANT * sum(counts) else "accuracy"
 
 
 class TensorTask(Task):
@@ -226,6 +287,8 @@ class TensorTask(Task):
 
 
 class NumberTask(TensorTask):
+    needs_calibration = True
+
     def offers(self, view: View) -> bool:
         # A number that runs from zero to one may stand for a class.
         return view in ("outputs", "values") or (self.feature.metadata["min"], self.feature.metadata["max"]) == (0, 1)
@@ -240,12 +303,13 @@ class NumberTask(TensorTask):
     def built_in(self) -> dict[str, Any]:
         return super().built_in() | {"r2": R2()}
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self, *, detail: bool) -> dict[str, Any]:
         return {"residuals": Residuals(self.feature.metadata["std"] or 1.0)}
 
-    def details(self, accumulators: Mapping[str, Any]) -> dict[str, Any]:
-        residuals = accumulators["residuals"].result()
-        return {"residuals": residuals} if residuals else {}
+    def calibrate(self, output: np.ndarray, target: np.ndarray, weights: Weights) -> dict[str, Any]:
+        # An interval holds a share of the rows, however much each of them weighs.
+        counted = np.ones(len(output), bool) if weights is None else weights > 0
+        return {"intervals": interval_widths(output[counted], target[counted])} if counted.any() else {}
 
 
 def _class_weights(feature: Feature, shares: np.ndarray, labels: Sequence[str]) -> np.ndarray:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 import math
 import time
 from abc import ABC, abstractmethod
@@ -16,18 +17,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from feedline._support.hashing import derive_key, keyed_hash
 from feedline._support.options import Options
 from feedline.errors import ConfigError, TrainingError
 from feedline.loader import Dataset
-from feedline.metrics import Decoder, Scores
+from feedline.metrics import Decoder, Detail, Scores, including
 from feedline.models._settings import TrainerSettings
 from feedline.models._standings import Criterion, Standings
 from feedline.models._worker import StopTraining, Worker
-from feedline.preprocessing import Preprocessor
+from feedline.preprocessing import ROW, Preprocessor
 
 Batch = Mapping[str, np.ndarray]
 
 _EVALUATION_ROWS = 4096
+_CALIBRATION_ROWS = 1 << 20
 
 
 class ModelOptions(Options):
@@ -56,6 +59,8 @@ class Model(ABC):
     """The modules that `fit` needs, each with the extra that installs it. Without torch, workers take no GPU."""
     supports_start_from: ClassVar[bool] = False
     """Whether `fit` goes on from `Training.start_from`."""
+    calibrates_itself: ClassVar[bool] = False
+    """Whether `fit` calls `calibrate`, as a type must that learns from the validation rows."""
 
     def __init__(self, type: str, options: Any, preprocessor: Preprocessor) -> None:
         self.type = type
@@ -100,11 +105,26 @@ class Model(ABC):
 
     def decoder(self) -> Decoder:
         """What reads the result of `score` as predictions and losses."""
-        return Decoder(self.preprocessor.outputs)
+        return Decoder(self.preprocessor.outputs, calibration=self.metadata.get("calibration"))
 
-    def evaluate(self, batches: Iterable[Batch], metrics: Any = None) -> Scores:
-        """The mergeable scores of `batches`, which hold the outputs too, with the user's own `metrics` if any."""
-        scores = Scores(self.decoder(), metrics)
+    def calibrate(self, outputs: Mapping[str, np.ndarray], batch: Batch) -> None:
+        """Settle `threshold: best_f1` and the widths of intervals. Training does so on the validation rows.
+
+        Args:
+            outputs: What `score` gives for rows that the model has not learned from.
+            batch: The same rows' output tensors, and their weights if they have any.
+        """
+        self.metadata = self.metadata | {"calibration": self.decoder().calibrate(outputs, batch)}
+
+    def evaluate(self, batches: Iterable[Batch], metrics: Any = None, *, detail: Detail = False) -> Scores:
+        """The mergeable scores of some rows.
+
+        Args:
+            batches: They hold the outputs' tensors too.
+            metrics: The user's own, if any.
+            detail: As for `Scores`.
+        """
+        scores = Scores(self.decoder(), metrics, detail=detail)
         for batch in batches:
             scores.add(self.score(self.inputs_of(batch)), batch)
         return scores
@@ -150,6 +170,10 @@ class Training:
     began: float = field(default_factory=time.monotonic)
     _epoch_began: float = field(default_factory=time.monotonic, init=False)
 
+    def __post_init__(self) -> None:
+        metrics = including(self.settings.metrics, self.settings.validation_metric)
+        self.settings = self.settings.model_copy(update={"metrics": metrics})
+
     @property
     def epochs_done(self) -> int:
         """How often `end_epoch` has been called."""
@@ -179,9 +203,28 @@ class Training:
                 self.worker.keep_alive()
                 yield batch
 
-    def evaluate(self, model: Model, dataset: Dataset) -> Scores:
-        """The scores of `model` on all of `dataset`, to which each worker adds its share."""
-        return Scores.merge(self.worker.gather(model.evaluate(self.scan(dataset), self.settings.metrics)))
+    def evaluate(self, model: Model, dataset: Dataset, *, detail: bool = False) -> Scores:
+        """The scores of `model` on all of `dataset`, to which each worker adds its share. `detail` is for a report."""
+        own = model.evaluate(self.scan(dataset), self.settings.metrics, detail=detail)
+        return Scores.merge(self.worker.gather(own))
+
+    def calibrate(self, model: Model) -> None:
+        """Calibrate `model` on the validation rows, or on a million of them that their ids choose."""
+        names, dataset = model.decoder().to_calibrate, self.validation_set
+        if not names or not dataset:
+            return
+        labels = [*names, *(each.name for each in model.preprocessor.weights)]
+        one_in = np.uint64(math.ceil(len(dataset) / _CALIBRATION_ROWS))
+        own = []
+        for batch in self.scan(dataset):
+            if len(rows := np.flatnonzero(keyed_hash(batch[ROW], derive_key("calibration")) % one_in == 0)):
+                outputs = model.score({name: each[rows] for name, each in model.inputs_of(batch).items()})
+                own.append(({name: outputs[name] for name in names}, {name: batch[name][rows] for name in labels}))
+        outputs, targets = (
+            {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+            for pieces in zip(*itertools.chain(*self.worker.gather(own)), strict=True)
+        )
+        model.calibrate(outputs, targets)
 
     def end_epoch(
         self, model: Model, *, step: int, train_loss: float, validation: Scores | None = None, **facts: Any

@@ -24,10 +24,16 @@ class Objective(Decoder):
         outputs: The fitted output features, such as `preprocessor.outputs`.
         loss: A callable of (output, target) that gives the mean over rows: one for all outputs, or a dict by name. An
             output without one gets the loss that fits its type. With `BCELoss` the output is read as a probability.
+        calibration: What `calibrate` gave. By default, nothing.
     """
 
-    def __init__(self, outputs: Sequence[Feature], loss: Loss | Mapping[str, Loss] | None = None) -> None:
-        super().__init__(outputs)
+    def __init__(
+        self,
+        outputs: Sequence[Feature],
+        loss: Loss | Mapping[str, Loss] | None = None,
+        calibration: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(outputs, calibration=calibration)
         self._losses: dict[str, Loss] = {name: DEFAULT_LOSSES[task.criterion] for name, task in self.tasks.items()}
         own = {} if loss is None else loss if isinstance(loss, Mapping) else dict.fromkeys(self.tasks, loss)
         for name, given in own.items():
@@ -82,7 +88,9 @@ class Objective(Decoder):
         rows = len(batch[name])
         return rows if others or self._row_losses else weight_of(self._losses[name], torch.as_tensor(batch[name]), rows)
 
-    def mean_loss(self, name: str, output: Tensor, target: Tensor, batch: Mapping[str, Any]) -> tuple[float, float]:
+    def mean_loss(self, name: str, output: Tensor, target: Any, batch: Mapping[str, Any]) -> tuple[float, float]:
+        if self._losses[name] is DEFAULT_LOSSES["squared"]:  # In float32, one stray target's square is infinite.
+            return super().mean_loss(name, output, target.numpy(force=True), batch)
         weights = self.tasks[name].loss_weights(batch)
         with torch.no_grad():
             loss = float(self.loss_of(name, output, target, weights))

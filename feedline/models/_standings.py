@@ -7,7 +7,7 @@ from typing import Any
 
 from feedline._support.messages import unknown
 from feedline.errors import ConfigError
-from feedline.metrics import Decoder, Scores, named_metrics
+from feedline.metrics import Decoder, named_metrics
 
 Results = Mapping[str, Mapping[str, float | None]]
 
@@ -34,11 +34,13 @@ class Criterion:
     def of(cls, metric: str | None, decoder: Decoder, own_metrics: Any) -> "Criterion":
         if metric in (None, "loss"):
             return cls()
-        reported = {name for output in Scores(decoder, own_metrics).result().values() for name in output}
-        if metric not in reported:
-            raise ConfigError(f"trainer.validation_metric: {unknown('metric', metric, sorted(reported))}")
-        built_in = {name: each for task in decoder.tasks.values() for name, each in task.built_in().items()}
-        higher = getattr((built_in | named_metrics(own_metrics, reported))[metric], "higher_is_better", None)
+        offered = {name: each for task in decoder.tasks.values() for name, each in task.metrics().items()}
+        own = named_metrics(own_metrics, {"loss", metric, *offered})
+        offered |= {name: offered.get(each) if isinstance(each, str) else each for name, each in own.items()}
+        if offered.get(metric) is None:
+            known = sorted({"loss", *offered} - {metric})
+            raise ConfigError(f"trainer.validation_metric: {unknown('metric', metric, known)}")
+        higher = getattr(offered[metric], "higher_is_better", None)
         if higher is None:
             raise ConfigError(f"To stop early by {metric!r}, give that metric the attribute `higher_is_better`.")
         return cls(metric, -1 if higher else 1)

@@ -17,7 +17,7 @@ import numpy as np
 
 from feedline._support.extras import require
 from feedline.errors import ConfigError
-from feedline.metrics import Decoder, Scores
+from feedline.metrics import Decoder, Detail, Scores
 from feedline.models._model import Batch, Model, ModelOptions, Training
 from feedline.models._registry import register_model
 from feedline.preprocessing import Preprocessor
@@ -69,14 +69,14 @@ class TorchModel(Model):
         outputs = self.objective().outputs(self._forward(batch))
         return {name: output.detach().cpu().numpy() for name, output in outputs.items()}
 
-    def evaluate(self, batches: Iterable[Batch], metrics: Any = None) -> Scores:
-        scores = Scores(self.objective(), metrics)
+    def evaluate(self, batches: Iterable[Batch], metrics: Any = None, *, detail: Detail = False) -> Scores:
+        scores = Scores(self.objective(), metrics, detail=detail)
         for batch in batches:  # A user's loss and metrics take tensors.
             scores.add(self._forward(batch), batch)
         return scores
 
     def decoder(self) -> Decoder:
-        return Decoder(self.preprocessor.outputs, self.objective().probabilities)
+        return Decoder(self.preprocessor.outputs, self.objective().probabilities, self.metadata.get("calibration"))
 
     def save(self) -> Any:
         return self.module.state_dict()
@@ -95,6 +95,7 @@ class TorchModel(Model):
         """The module, marked with what a predictor cannot tell from it. Copies and pickles keep the marks."""
         self.module._feedline_preprocessor = self.preprocessor.digest
         self.module._feedline_probabilities = self.metadata.get("probabilities", [])
+        self.module._feedline_calibration = self.metadata.get("calibration")
         return self.module
 
     def __getstate__(self) -> dict[str, Any]:
@@ -105,15 +106,15 @@ class TorchModel(Model):
 
     def objective(self) -> Any:
         """What gives the loss of the module's output."""
-        made = vars(self).get("_made_objective")
-        if made is None or made[0] is not self.loss:
+        made, calibration = vars(self).get("_made_objective"), self.metadata.get("calibration")
+        if made is None or made[0] is not self.loss or made[1] is not calibration:
             from feedline.models._objective import Objective
 
             binary_cross_entropy = require("torch", "torch").nn.BCELoss()
             implied = dict.fromkeys(self.metadata.get("probabilities", ()), binary_cross_entropy)
-            objective = Objective(self.preprocessor.outputs, implied if self.loss is None else self.loss)
-            made = self._made_objective = self.loss, objective
-        return made[1]
+            objective = Objective(self.preprocessor.outputs, implied if self.loss is None else self.loss, calibration)
+            made = self._made_objective = self.loss, calibration, objective
+        return made[-1]
 
     def _forward(self, batch: Batch) -> Any:
         torch = require("torch", "torch")
@@ -150,6 +151,7 @@ def as_model(given: Any, preprocessor: Preprocessor, loss: Any = None) -> Model:
         _guard_forks()
         model = user = UserModel.of(None, preprocessor)
         user.module, user.metadata = given, {"probabilities": getattr(given, "_feedline_probabilities", [])}
+        user.metadata["calibration"] = getattr(given, "_feedline_calibration", None)
         trained_with = getattr(given, "_feedline_preprocessor", preprocessor.digest)
     else:
         raise ConfigError(f"`model` must be a torch module, or what `trainer.get_model()` gives, not {given!r}.")

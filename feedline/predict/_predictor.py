@@ -100,25 +100,41 @@ class Predictor:
         if self._own_engine:
             self._engine.stop()
 
-    def predict_record(self, record: Mapping[Any, Any], *, probabilities: bool = False) -> dict[str, Any]:
+    def predict_record(
+        self,
+        record: Mapping[Any, Any],
+        *,
+        probabilities: bool = False,
+        top_k: int | None = None,
+        interval: float | None = None,
+    ) -> dict[str, Any]:
         """One row's predictions, as plain values. It runs in this process, and needs no engine.
 
         Args:
             record: A value for each input column. None is a missing value, and other keys are ignored.
             probabilities: Whether to add `<output>_probabilities_<label>` for each class.
+            top_k: How many of the likeliest classes to add, as `<output>_top_<n>` and `<output>_top_<n>_probability`.
+            interval: For a number, the share of true values that `<output>_lower` to `<output>_upper` is to hold.
         """
-        return self.predict_records([record], probabilities=probabilities)[0]
+        return self.predict_records([record], probabilities=probabilities, top_k=top_k, interval=interval)[0]
 
     def predict_records(
-        self, records: Iterable[Mapping[Any, Any]], *, probabilities: bool = False
+        self,
+        records: Iterable[Mapping[Any, Any]],
+        *,
+        probabilities: bool = False,
+        top_k: int | None = None,
+        interval: float | None = None,
     ) -> list[dict[str, Any]]:
         """`predict_record` for each of `records`, in order, but scored in batches. It touches no file.
 
         Args:
             records: A dict for each row. The error for one that cannot be read gives its position.
             probabilities: Whether to add `<output>_probabilities_<label>` for each class.
+            top_k: How many of the likeliest classes to add, as `<output>_top_<n>` and `<output>_top_<n>_probability`.
+            interval: For a number, the share of true values that `<output>_lower` to `<output>_upper` is to hold.
         """
-        scorer = self._scorer.asking(probabilities=probabilities)
+        scorer = self._scorer.asking(probabilities=probabilities, top_k=top_k, interval=interval)
         predicted: list[dict[str, Any]] = []
         for batch in encode_records(self.preprocessor, records, scorer.batch_size):
             columns = {name: column.to_pylist() for name, column in scorer.predictions(batch).items()}
@@ -132,6 +148,8 @@ class Predictor:
         output: str | os.PathLike[str] | None = None,
         *,
         probabilities: bool = False,
+        top_k: int | None = None,
+        interval: float | None = None,
         **source_options: Any,
     ) -> Frame | None:
         """A prediction for each row, in input order: the engine's frame, or None if it is written to `output`.
@@ -141,10 +159,12 @@ class Predictor:
             keep: The source's columns to copy along, before the predictions.
             output: A file in the format that its name gives, or a folder for Parquet parts.
             probabilities: Whether to add `<output>_probabilities_<label>` for each class.
+            top_k: How many of the likeliest classes to add, as `<output>_top_<n>` and `<output>_top_<n>_probability`.
+            interval: For a number, the share of true values that `<output>_lower` to `<output>_upper` is to hold.
             **source_options: Those of a config's `source` section, where this source differs from the training data.
         """
         keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(map(str, keep or ())))
-        asked = self._scorer.asking(probabilities=probabilities)
+        asked = self._scorer.asking(probabilities=probabilities, top_k=top_k, interval=interval)
         if clashes := [name for name in keep if name in asked.reserved_names]:
             raise ConfigError(f"Cannot keep {listed(clashes)}: the predictions have a column of that name.")
         target = None if output is None else Output.at(output, self._storage_options)

@@ -14,10 +14,10 @@ import pyarrow as pa
 from feedline._execution import Shared
 from feedline._table import cut, to_pandas
 from feedline.cache import Tensors
-from feedline.errors import ConfigError
 from feedline.loader import Dataset
-from feedline.metrics import Decoder, Scores
+from feedline.metrics import Decoder, Detail, Scores
 from feedline.models import Model
+from feedline.predict._extras import Extra, extras_for
 from feedline.preprocessing import ROW, Encoder, Feature, RawColumns
 
 _LOOSE_TABLES = 8
@@ -29,19 +29,21 @@ class Scorer:
     decoder: Decoder
     metrics: Any
     batch_size: int
-    probabilities: bool = False
+    detail: Detail = False
+    extras: tuple[Extra, ...] = ()
 
-    def asking(self, *, probabilities: bool) -> "Scorer":
+    def asking(
+        self, *, probabilities: bool = False, top_k: int | None = None, interval: float | None = None
+    ) -> "Scorer":
         """The scorer that adds these columns."""
-        if probabilities and not any(task.classes() for task in self.decoder.tasks.values()):
-            raise ConfigError("Probabilities are for binary and category outputs, and this model has none.")
-        return replace(self, probabilities=True) if probabilities else self
+        extras = extras_for(self.decoder, self.model.preprocessor, probabilities, top_k, interval)
+        return replace(self, extras=extras) if extras else self
 
     @property
     def reserved_names(self) -> set[str]:
         """The columns that the predictions may have."""
         names = {f"{name}_{end}" for name in self.decoder.tasks for end in ("predictions", "probability")}
-        return names.union(*map(self._class_columns, self.decoder.tasks if self.probabilities else ()))
+        return names.union(*(extra.names for extra in self.extras))
 
     def predictions(self, batch: Mapping[str, np.ndarray]) -> dict[str, pa.Array]:
         """The prediction columns for a batch of tensors."""
@@ -49,14 +51,10 @@ class Scorer:
         columns = self.decoder.predictions(outputs)
         for name in self.decoder.tasks:
             columns[f"{name}_predictions"] = self.model.preprocessor.as_labels(name, columns[f"{name}_predictions"])
-        for name, output in self.decoder.outputs(outputs).items() if self.probabilities else ():
-            if names := self._class_columns(name):
-                shares = self.decoder.tasks[name].class_probabilities(self.decoder.raw(name, output))
-                columns |= {column: pa.array(share) for column, share in zip(names, shares.T, strict=True)}
+        for extra in self.extras:
+            output = self.decoder.raw(extra.output, self.decoder.outputs(outputs)[extra.output])
+            columns |= zip(extra.names, extra.columns(output), strict=True)
         return columns
-
-    def _class_columns(self, name: str) -> list[str]:
-        return [f"{name}_probabilities_{label}" for label in self.decoder.tasks[name].classes()]
 
     def predict(self, batches: Iterable[Tensors]) -> pa.Table:
         """The predictions for these batches, and each row's `__row__`."""
@@ -71,7 +69,7 @@ class Scorer:
 
     def evaluate(self, batches: Iterable[Tensors]) -> Scores:
         with _one_thread():
-            return self.model.evaluate(batches, self.metrics)
+            return self.model.evaluate(batches, self.metrics, detail=self.detail)
 
     def batches(self, encoder: Encoder, features: Sequence[Feature]) -> Iterator[Tensors]:
         stored = {feature.name: encoder.encode(feature) for feature in features}
@@ -114,9 +112,10 @@ def predict_rows(shared: Shared[Scorer], kept: RawColumns, encoder: Encoder) -> 
     return pa.table(own | dict(zip(predicted.column_names, predicted.columns, strict=True)))
 
 
-def evaluate_rows(shared: Shared[Scorer], encoder: Encoder) -> Scores:
+def evaluate_rows(shared: Shared[Scorer], weights: Sequence[Feature], encoder: Encoder) -> Scores:
     scorer = shared.get()
-    return scorer.evaluate(scorer.batches(encoder, scorer.model.preprocessor.features))
+    preprocessor = scorer.model.preprocessor
+    return scorer.evaluate(scorer.batches(encoder, [*preprocessor.inputs, *preprocessor.outputs, *weights]))
 
 
 def predict_share(shared: Shared[Scorer], dataset: Shared[Dataset], rank: int, shares: int) -> pa.Table:

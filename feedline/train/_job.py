@@ -72,7 +72,9 @@ class Job:
             training.run(model)
         except StopTraining:
             return None
-        scores = training.evaluate(model, self.test_set) if self.test_set else None
+        if not model.calibrates_itself:
+            training.calibrate(model)
+        scores = training.evaluate(model, self.test_set, detail=True) if self.test_set else None
         if context.rank:
             return None
         return Outcome(

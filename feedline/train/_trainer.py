@@ -158,6 +158,8 @@ class ModelTrainer:
         checkpoint = writer.begin(identity, keep_checkpoints=settings.keep_checkpoints) if writer else None
         model = self._choice.create(settings, training_set.preprocessor, self._start_from, checkpoint)
         self._assert_arguments_suit(model)
+        if not (validation_set or model.calibrates_itself):
+            _assert_needs_no_validation(model)
         sizes: dict[str, Any] = {"rows": len(training_set), "validated": bool(validation_set)}
         settings = settings.settled(**sizes, preferred=model.preferred_settings(**sizes))
         if writer and checkpoint:
@@ -228,6 +230,14 @@ class ModelTrainer:
             "test": outcome.test_metrics,
             "test_details": outcome.test_details,
         }
+
+
+def _assert_needs_no_validation(model: Model) -> None:
+    for output in model.preprocessor.outputs:
+        if output.output_options.threshold == "best_f1":
+            raise ConfigError(
+                f"`threshold: best_f1` of {output.name!r} is chosen on validation rows. Give some, or give a number."
+            )
 
 
 def _checked_sets(training_set: Any, validation_set: Any, test_set: Any) -> _Sets:
