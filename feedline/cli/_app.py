@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from feedline._version import __version__
-from feedline.cli import _cache, _data, _doctor, _models, _schema
+from feedline.cli import _cache, _data, _doctor, _judging, _models, _schema
 from feedline.cli._console import say
 from feedline.cli._flags import with_groups
 from feedline.errors import FeedlineError
@@ -20,7 +20,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (_data.inspect, _data.preprocess, _models.train, _models.evaluate, _models.predict, _models.report):
+for command in (
+    _data.inspect,
+    _data.preprocess,
+    _models.train,
+    _judging.evaluate,
+    _judging.compare,
+    _models.predict,
+    _models.report,
+):
     app.command()(with_groups(command))
 app.add_typer(_cache.app, name="cache")
 app.command()(with_groups(_doctor.doctor))

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 Data = Annotated[str, Argument(metavar="DATA", help="A file, folder, glob or URL.", show_default=False)]
 Run = Annotated[str, Argument(metavar="RUN", help="The folder that `feedline train` wrote.", show_default=False)]
+Creator = Annotated[
+    str | None, Option("--model", metavar="MODULE:FUNCTION", help="The creator of a run's model, if it is your own.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 

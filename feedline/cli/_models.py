@@ -1,20 +1,16 @@
-"""The commands `train`, `evaluate`, `predict`, `report` and `install-horovod`."""
+"""The commands `train`, `predict`, `report` and `install-horovod`."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from feedline.cli._console import print_json, print_table, working
+from feedline.cli._console import print_json, say, working
 from feedline.cli._data import Seed, described, seeded, summary
-from feedline.cli._flags import Data, HeldOut, Json, Reading, Run, Running, Task
+from feedline.cli._flags import Creator, Data, HeldOut, Json, Reading, Run, Running, Task
+from feedline.cli._judging import print_headlines, print_metrics
+from feedline.cli._report._headline import verdicts
 from feedline.errors import ConfigError
-
-Metrics = Mapping[str, Mapping[str, Any]]
-Creator = Annotated[
-    str | None, Option("--model", metavar="MODULE:FUNCTION", help="The creator of a run's model, if it is your own.")
-]
 
 _LOGGERS = {
     "print": "PrintCallback",
@@ -54,11 +50,10 @@ def train(
     reading: Reading,
 ) -> None:
     """Prepare the data, train a model, test it, and write a report."""
-    from feedline import models
     from feedline._storage import Location
     from feedline._support import progress
     from feedline.backends import prepare_from_run
-    from feedline.cli._report._writing import Stopwatch, clues_in, describe, finish
+    from feedline.cli._report._writing import Stopwatch, clues_in, describe, finish, write_page
     from feedline.runs import RunWriter
 
     with working(), progress.listening(stopwatch := Stopwatch()):
@@ -88,32 +83,25 @@ def train(
                     prepared = prepare_from_run(backend, earlier, sources, config, clues_in(earlier, seed))
                 figures = describe(data, prepared, backend)
                 history = trainer.train(prepared.train, prepared.validation, prepared.test, run, resume=resume)
-                baseline = models.baseline_scores(prepared.test) if len(prepared.test) else {}
-                page = finish(run.folder, figures, baseline, stopwatch)
-    test = trainer.test_metrics or {}
+                reported = finish(run.folder, figures, trainer.get_model(), prepared, stopwatch)
+                page = write_page(run.folder)
+    test, naive, details = trainer.test_metrics or {}, reported.figures.baseline, reported.details
     if as_json:
+        for output, each in details.items():
+            for verdict in verdicts(output, each):
+                say(f"Warning: {verdict}")
+        baseline = {
+            output: {name: each for name, each in naive[output].items() if name in test[output]} for output in test
+        }
         facts = {"test": test, "baseline": baseline, "resumed_from_step": trainer.resumed_from_step}
         print_json(summary(prepared) | facts | {"epochs": len(history), "run": out, "report": str(page)})
         return
     print(described(prepared))
     if test:
-        print("\nOn the test rows, beside always predicting the training mean or the commonest class:")
-        _print_metrics(model=test, baseline=baseline)
+        print("\nOn the test rows, beside always predicting the training mean or the commonest class:\n")
+        print_headlines(details)
+        print_metrics(model={output: each["metrics"] for output, each in details.items()}, baseline=naive)
     print(f"\nThe run is in {out}, and its report is {page}")
-
-
-def evaluate(
-    run: Run, data: Data, model: Creator = None, as_json: Json = False, *, running: Running, reading: Reading
-) -> None:
-    """Score a run on data that has the target column."""
-    from feedline.predict import load
-
-    with working(), running.make_backend() as backend:
-        metrics = load(run, model, backend=backend).batch_evaluation(data, **reading.options())
-    if as_json:
-        print_json(metrics)
-    else:
-        _print_metrics(value=metrics)
 
 
 def predict(
@@ -125,6 +113,10 @@ def predict(
     ],
     keep: Annotated[list[str] | None, Option(metavar="COL", help="A column to copy along. Repeatable.")] = None,
     probabilities: Annotated[bool, Option("--probabilities", help="Add each class's probability.")] = False,
+    top_k: Annotated[int | None, Option(metavar="K", help="Add the K likeliest classes, with probabilities.")] = None,
+    interval: Annotated[
+        float | None, Option(metavar="SHARE", help="Add bounds that hold this share of true numbers, such as 0.9.")
+    ] = None,
     model: Creator = None,
     as_json: Json = False,
     *,
@@ -136,7 +128,15 @@ def predict(
 
     with working(), running.make_backend() as backend:
         predictor = load(run, model, backend=backend)
-        predictor.batch_predict(data, keep=keep or (), output=out, probabilities=probabilities, **reading.options())
+        predictor.batch_predict(
+            data,
+            keep=keep or (),
+            output=out,
+            probabilities=probabilities,
+            top_k=top_k,
+            interval=interval,
+            **reading.options(),
+        )
     if as_json:
         print_json({"output": out})
     else:
@@ -186,13 +186,3 @@ def _logger(name: str) -> Any:
     if name not in _LOGGERS:
         raise ConfigError(f"--log: {unknown('logger', name, _LOGGERS)}")
     return getattr(feedline.train, _LOGGERS[name])()
-
-
-def _print_metrics(**columns: Metrics) -> None:
-    first = next(iter(columns.values()))
-    rows = [
-        (output, metric, *(each.get(output, {}).get(metric) for each in columns.values()))
-        for output, metrics in first.items()
-        for metric in metrics
-    ]
-    print_table(("output", "metric", *columns), rows)

@@ -94,9 +94,13 @@ class Scores:
         }
         return merged
 
-    def result(self) -> dict[str, dict[str, float | None]]:
-        """`{output: {metric: value}}`, with None where a metric is undefined."""
-        return {name: each.result() for name, each in self._sets.items()}
+    def result(self, *, detail: bool = False) -> dict[str, dict[str, float | None]]:
+        """`{output: {metric: value}}`, with None where a metric is undefined.
+
+        Args:
+            detail: Whether to add the detailed metrics, if they were kept.
+        """
+        return {name: each.result(detail=detail) for name, each in self._sets.items()}
 
     def details(self) -> dict[str, dict[str, Any]]:
         """Figures for a report, as plain data by output.
@@ -124,16 +128,17 @@ class Scores:
         return self._sets[output].result(detail=True)[self._headlines[output].name]
 
 
-def baseline_scores(dataset: Any) -> dict[str, dict[str, float | None]]:
+def baseline_scores(dataset: Any, *, detail: bool = False) -> dict[str, dict[str, float | None]]:
     """The metrics of always predicting the training rows' mean, or their commonest class.
 
     Args:
         dataset: The prepared rows to score, such as `data.test`.
+        detail: Whether to add the detailed metrics, such as `average_precision`.
     """
     decoder = Decoder(dataset.preprocessor.outputs)
     decoder.tasks = {name: task.without_threshold() for name, task in decoder.tasks.items()}
     naive = {name: np.asarray(task.naive_output(), np.float32) for name, task in decoder.tasks.items()}
-    scores = Scores(decoder)
+    scores = Scores(decoder, [name for task in decoder.tasks.values() for name in task.detailed() if detail])
     rows = max(1, min(65_536, (1 << 22) // max(output.size for output in naive.values())))
     for batch in dataset.scan(rows):
         outputs = {name: np.broadcast_to(each, (len(batch[name]), *each.shape)) for name, each in naive.items()}

@@ -1,5 +1,6 @@
 """Predictions and metrics from a trained model."""
 
+from feedline.predict._comparison import compare as compare
 from feedline.predict._predictor import Predictor, load
 
 __all__ = ["Predictor", "load"]

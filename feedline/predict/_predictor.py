@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ from feedline._support.messages import listed
 from feedline._table import cut
 from feedline.cache import Cache, Layout, temporary_folder
 from feedline.engine import DataFrameEngine, Frame, PandasEngine
-from feedline.errors import ConfigError, DataError
+from feedline.errors import ConfigError, DataError, FeedlineWarning
 from feedline.loader import Dataset, share_sizes
 from feedline.metrics import Scores
 from feedline.models import Model, as_model
@@ -32,6 +33,7 @@ from feedline.preprocessing import (
     Preprocessor,
     RawColumns,
     Staged,
+    has_column,
     stage,
     submit_encoders,
     without_steps,
@@ -84,6 +86,10 @@ class Predictor:
         self._row_bytes = sum(spec.nbytes for spec in Layout.of(preprocessor.features).delivered.values())
         batch_size = batch_size or max(1, min(_LARGEST_BATCH, _BATCH_BYTES // self._row_bytes))
         self._scorer = _scoring.Scorer(scored, scored.decoder(), metrics, batch_size)
+        for name, task in self._scorer.decoder.tasks.items():
+            if task.feature.output_options.threshold == "best_f1" and task.threshold is None:
+                message = f"This model comes without the threshold that training chose for {name!r}, so it is 0.5."
+                warnings.warn(f"{message} Use trainer.get_model() or feedline.load.", FeedlineWarning, stacklevel=3)
         self._own_engine = engine is None
         self._engine = engine or PandasEngine()
         self._cache = cache
@@ -197,24 +203,63 @@ class Predictor:
             ]
             return engine.from_partitions(frames)
 
-    def batch_evaluation(self, data: Any, **source_options: Any) -> dict[str, dict[str, float | None]]:
+    def batch_evaluation(self, data: Any, *, detail: bool = False, **source_options: Any) -> dict[str, dict[str, Any]]:
         """`{output: {metric: value}}`.
 
         Args:
             data: A part of prepared data, or a source, of which the rows that have their labels count.
+            detail: Whether to add each output's `headline`; a binary one's `precision`, `recall`, `f1`,
+                `average_precision`, `brier` and `threshold`; and a category's `macro_f1`, `balanced_accuracy`,
+                `top_3_accuracy` and `per_class`.
             **source_options: As for `batch_predict`.
         """
-        engine, features = self._engine, self.preprocessor.features
-        with self._shared(self._scorer) as scorer, self._scratch() as scratch:
+        scores = self.scores(data, detail=detail, **source_options)
+        if not detail:
+            return scores.result()
+        return {
+            output: each["metrics"] | {key: each[key] for key in ("threshold", "per_class", "headline") if key in each}
+            for output, each in scores.details().items()
+        }
+
+    def scores(self, data: Any, *, detail: bool = False, **source_options: Any) -> Scores:
+        """What `batch_evaluation` is read from. Its `details()` has the curves and the confusion matrix too.
+
+        Args:
+            data: As for `batch_evaluation`.
+            detail: As for `batch_evaluation`.
+            **source_options: As for `batch_predict`.
+        """
+        return Scores.merge(self._evaluate(replace(self._scorer, detail=detail), data, source_options))
+
+    def _evaluate(
+        self, asked: _scoring.Scorer, data: Any, options: Mapping[str, Any], weighted: bool = True
+    ) -> list[Any]:
+        """What the scorer's `evaluate` gives for each share of the rows."""
+        inputs, outputs = self.preprocessor.inputs, self.preprocessor.outputs
+        with self._shared(asked) as scorer, self._scratch() as scratch:
             if isinstance(data, Dataset):
                 work = self._shares(data, partial(_scoring.evaluate_share, scorer))
             else:
-                labels = frozenset(feature.name for feature in self.preprocessor.outputs)
-                staged, _ = self._stage(data, source_options, features, scratch, filtered=True, required=labels)
+                weights = self._weights_in(data, options) if weighted else ()
+                features, needed = inputs + outputs + weights, outputs + weights
+                required = frozenset(feature.name for feature in needed)
+                staged, _ = self._stage(data, options, features, scratch, filtered=True, required=required)
                 if not sum(staged.blocks.sizes):
-                    raise DataError(f"No row of {staged.names[0]} has {listed(sorted(labels))}, so none can be scored.")
-                work = self._ranges(staged, features, partial(_scoring.evaluate_rows, scorer))
-            return Scores.merge(engine.run(work.tasks, stage="Evaluating", rows=work.rows)).result()
+                    columns = listed(sorted({feature.column for feature in needed}))
+                    raise DataError(f"No row of {staged.names[0]} has {columns}, so none can be scored.")
+                work = self._ranges(staged, features, partial(_scoring.evaluate_rows, scorer, weights))
+            return self._engine.run(work.tasks, stage="Evaluating", rows=work.rows)
+
+    def _weights_in(self, data: Any, options: Mapping[str, Any]) -> tuple[Feature, ...]:
+        if not self.preprocessor.weights:
+            return ()
+        opened = self.preprocessor.open_source(data, self._engine, options, self._storage_options)
+        opened.look_for(self._engine, [each.column for each in self.preprocessor.weights])
+        present = tuple(each for each in self.preprocessor.weights if has_column(opened, each.column))
+        if absent := {each.column for each in self.preprocessor.weights} - {each.column for each in present}:
+            message = f"{opened.name} lacks the weights {listed(sorted(absent))}, so every row counts the same."
+            warnings.warn(message, FeedlineWarning, stacklevel=4)
+        return present
 
     @contextlib.contextmanager
     def _shared(self, scorer: _scoring.Scorer) -> Iterator[Shared[_scoring.Scorer]]:

@@ -17,6 +17,7 @@ from feedline.runs._model import (
     open_model as open_model,
     restore as restore,
 )
+from feedline.runs._seen_rows import SeenRows as SeenRows
 from feedline.runs._state import decode_state as decode_state, encode_state as encode_state
 from feedline.runs._store import CheckpointStore as CheckpointStore
 from feedline.runs._writer import RunWriter as RunWriter

@@ -19,7 +19,7 @@ from feedline._workers import Executor, RelayConfig, Scaling, TrainingInterrupte
 from feedline.errors import ConfigError, DataError, FeedlineWarning, TrainingError
 from feedline.loader import Dataset
 from feedline.models import Model, TorchModel, TrainerSettings
-from feedline.runs import WEIGHTS, Checkpoint, RunWriter, StoredRun, model_keys, restore
+from feedline.runs import WEIGHTS, Checkpoint, RunWriter, SeenRows, StoredRun, model_keys, restore
 from feedline.train._callbacks import Callback, Callbacks, TrainingCallback
 from feedline.train._choice import ModelChoice
 from feedline.train._job import Job, Outcome
@@ -99,6 +99,8 @@ class ModelTrainer:
         self._finished = self._model = self.test_metrics = None
         lineage = job.training_set.lineage
         origins = {"data": lineage.record()} if writer and lineage else {}
+        if writer:
+            origins["seen_rows"] = SeenRows.of(list(filter(None, (job.training_set, job.validation_set)))).to_json()
         uses_torch = "torch" in job.model.requires
         self._executor = executor = Executor(
             self._scaling,

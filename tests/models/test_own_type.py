@@ -86,7 +86,9 @@ def test_it_trains_saves_loads_predicts_and_appears_in_the_report(tmp_path, monk
         assert ended.value.code == 0, capsys.readouterr().err
     np.testing.assert_allclose(pd.read_csv("out.csv")["y_predictions"], FRAME["y"], atol=1e-5)
     assert feedline.load("run").predict_record({"a": 1, "b": 2}) == {"y_predictions": pytest.approx(11)}
-    assert read_record("run")["model"] == {"type": "ridge", "version": 1, "options": {"penalty": 1e-9}, "metadata": {}}
+    entry = read_record("run")["model"]
+    assert "intervals" in entry["metadata"].pop("calibration")["y"]
+    assert entry == {"type": "ridge", "version": 1, "options": {"penalty": 1e-9}, "metadata": {}}
     assert "A model of the type ridge" in (tmp_path / "run/report.html").read_text()
 
 
@@ -107,7 +109,7 @@ def test_a_type_can_be_made_of_others(local, data, tmp_path):
     trainer = local.create_trainer(model="average")
     assert len(trainer.train(data.train, data.validation, data.test, save_path=tmp_path)) == 1
     loaded = feedline.load(tmp_path)
-    assert loaded.model.metadata == {"epochs": [1, 2]}
+    assert loaded.model.metadata["epochs"] == [1, 2]
     assert loaded.batch_evaluation(data.test)["y"] == pytest.approx(trainer.test_metrics["y"], rel=1e-6)
 
 

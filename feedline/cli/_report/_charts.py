@@ -7,8 +7,9 @@ from typing import Any, Self
 
 from feedline._support.messages import percent
 from feedline._survey import Distribution
-from feedline.cli._report._html import Html, table, tag
+from feedline.cli._report._html import Html, joined, table, tag
 from feedline.cli._report._words import short
+from feedline.metrics import ANOTHER, OTHER
 
 _WIDTH, _HEIGHT = 460, 290
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 446, 12, 244
@@ -121,6 +122,21 @@ def roc(curve: Mapping[str, Sequence[float]]) -> Html:
     )
 
 
+def precision_recall(curve: Mapping[str, Sequence[float]], baseline: float, chosen: tuple[float, float] | None) -> Html:
+    """In steps, whose area is the average precision. The dashed line is what guessing gives."""
+    points = _steps([0, *curve["recall"]], curve["precision"])
+    plot = Plot(Scale(0, 1, "recall"), Scale(0, 1, "precision"))
+    marks = plot.area(points, "test"), plot.line([(0, baseline), (1, baseline)], "guide"), plot.line(points, "test")
+    return plot.draw("Precision-recall curve", marks, plot.dots([chosen] if chosen else [], "train"))
+
+
+def calibration(predicted: Sequence[float], observed: Sequence[float]) -> Html:
+    points, top = list(zip(predicted, observed, strict=True)), min(1, Scale.around([0, *predicted, *observed], "").high)
+    plot = Plot(*(Scale(0, top, title, label=_percentage) for title in ("predicted probability", "observed share")))
+    diagonal = plot.line([(0, 0), (top, top)], "guide")
+    return plot.draw("Calibration curve", diagonal, plot.line(points, "test"), plot.dots(points, "test"))
+
+
 def residuals(edges: Sequence[float], counts: Sequence[int]) -> Html:
     shares = [count / sum(counts) for count in counts]
     y = Scale.around([0, *shares], "share of test rows", label=_percentage)
@@ -129,7 +145,7 @@ def residuals(edges: Sequence[float], counts: Sequence[int]) -> Html:
     return plot.draw("Residuals", plot.area(points, "test"), plot.line(points, "test"), plot.upright(0))
 
 
-def confusion(labels: Sequence[str], counts: Sequence[Sequence[int]]) -> Html:
+def confusion(labels: Sequence[str], counts: Sequence[Sequence[float]]) -> Html:
     """Each cell is shaded by its share of its row. Many classes are numbered, so that the columns stay narrow."""
     numbered = len(labels) > 3 or max(map(len, labels)) > 14
     names = [
@@ -139,19 +155,26 @@ def confusion(labels: Sequence[str], counts: Sequence[Sequence[int]]) -> Html:
     rows = [
         [name, *(_shaded(count, sum(row), right=column == index) for column, count in enumerate(row))]
         for index, (name, row) in enumerate(zip(names, counts, strict=True))
+        if labels[index] != ANOTHER
     ]
     header = [
         "actual \N{DOWNWARDS ARROW} predicted \N{RIGHTWARDS ARROW}",
         *(range(1, len(labels) + 1) if numbered else labels),
     ]
-    return tag("div", table(header, rows, "matrix" + " dense" * (len(labels) > 5)), class_="scrolls")
+    matrix = tag("div", table(header, rows, "matrix" + " dense" * (len(labels) > 5)), class_="scrolls")
+    note = f"Column {len(labels)} holds the rows of one of the {OTHER} classes that were taken for another of them."
+    return joined([matrix, tag("p", note) if labels[-1] == ANOTHER else None])
 
 
-def _shaded(count: int, total: int, *, right: bool) -> Html:
-    share = count / max(total, 1)
+def _shaded(count: float, total: float, *, right: bool) -> Html:
+    share = count / (total or 1)
     kind = "none" if not count else "right" if right else "wrong"
     return tag(
-        "span", f"{count:,}", class_=kind, style=f"--share:{8 + 47 * share:.0f}%", title=f"{percent(share)} of the row"
+        "span",
+        f"{count:,.0f}",
+        class_=kind,
+        style=f"--share:{8 + 47 * share:.0f}%",
+        title=f"{percent(share)} of the row",
     )
 
 

@@ -34,12 +34,31 @@ class Reading(_Stored, frozen=True):
     split: dict[str, Any]
 
 
+class Slice(_Stored, frozen=True):
+    column: str
+    values: str
+    rows: int
+    error: float
+    """The share of wrong predictions, or for a number the mean absolute error."""
+    beyond_noise: bool
+
+
+class Slices(_Stored, frozen=True):
+    """The `worst` slices of a sample of the test rows, beside the whole sample's `error`."""
+
+    rows: int
+    error: float
+    worst: list[Slice]
+
+
 class Figures(_Stored, frozen=True):
     columns: dict[str, Column]
     reading: Reading | None = None
     digest: str | None = None
     from_cache: bool = False
     baseline: dict[str, dict[str, float | None]] = {}
+    slices: dict[str, Slices] = {}
+    """By output."""
     seconds: dict[str, float] = {}
     """By stage, in order."""
 

@@ -9,19 +9,21 @@ import numpy as np
 from feedline._support.messages import percent
 from feedline._survey import leaks
 from feedline.cli._report._figures import Column
+from feedline.cli._report._headline import against_baseline, never_predicted
 from feedline.cli._report._run import Run
 from feedline.cli._report._words import number
 from feedline.preprocessing import Feature
 
 LEAK = "Gives away the target"
 NO_BETTER = "No better than the baseline"
+ONE_SIDED = "Never predicts a class"
 DRIFT = "Drift between splits"
 UNKNOWN = "Unknown categories"
 ID = "Looks like an id"
 VALUES = "Constant or odd values"
 MISSING = "Mostly missing"
 LEFT_OUT = "Left out"
-_KINDS = (LEAK, NO_BETTER, DRIFT, UNKNOWN, ID, VALUES, MISSING, LEFT_OUT)
+_KINDS = (LEAK, NO_BETTER, ONE_SIDED, DRIFT, UNKNOWN, ID, VALUES, MISSING, LEFT_OUT)
 
 _DRIFT_DISTANCE = 0.1
 _UNKNOWN_SHARE = 0.02
@@ -54,7 +56,12 @@ def is_left_out(note: str) -> bool:
 def _against_baseline(run: Run) -> Iterator[Finding]:
     for output, metrics in run.test.items():
         ours, naive = metrics.get("loss"), run.figures.baseline.get(output, {}).get("loss")
-        if ours is not None and naive is not None and ours >= naive:
+        if headline := run.headlines.get(output):
+            if headline["beats_baseline"] is False:
+                yield Finding(NO_BETTER, against_baseline(output, headline) or "")
+            if advice := never_predicted(output, run.details[output]):
+                yield Finding(ONE_SIDED, advice)
+        elif ours is not None and naive is not None and ours >= naive:
             yield Finding(
                 NO_BETTER, f"The test loss for {output!r} is {number(ours)}, and knowing nothing gives {number(naive)}."
             )

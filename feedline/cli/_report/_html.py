@@ -38,6 +38,11 @@ def table(header: Sequence[Any], rows: Iterable[Sequence[Any]], class_: str | No
     return tag("table", head, tag("tbody", body), class_=class_)
 
 
+def figure(caption: str, content: Any, remark: Any = None, *, wide: bool = False) -> Html:
+    heading = tag("figcaption", tag("h3", caption), remark)
+    return tag("figure", heading, content, class_="card wide" if wide else "card")
+
+
 def _escaped(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.1f}".removesuffix(".0")  # a coordinate

@@ -7,27 +7,28 @@ from typing import Any
 
 from feedline._support.messages import listed, percent
 from feedline.cli._report import _charts, _columns
-from feedline.cli._report._findings import LEAK, LEFT_OUT, NO_BETTER, Finding, findings, is_left_out
-from feedline.cli._report._html import Html, table, tag
+from feedline.cli._report._findings import LEAK, LEFT_OUT, NO_BETTER, ONE_SIDED, Finding, findings, is_left_out
+from feedline.cli._report._headline import margin_text, metric_name, metric_value
+from feedline.cli._report._html import Html, figure, table, tag
+from feedline.cli._report._results import results
 from feedline.cli._report._run import Run
-from feedline.cli._report._words import counted, duration, number
-from feedline.preprocessing import Feature
+from feedline.cli._report._words import counted, duration
 from feedline.runs import model_entry
 
 _HEAD = Html(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
 )
-_METRIC_NAMES = {"roc_auc": "ROC AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R\N{SUPERSCRIPT TWO}"}
 _OPEN_FINDINGS = 5
 _MOST_TILES = 2
+_SECOND_METRICS = {"average_precision": "f1", "balanced_accuracy": "macro_f1", "accuracy": "macro_f1", "rmse": "r2"}
 
 
 def render(run: Run) -> str:
     found = findings(run)
     sections = {
         "Warnings": _warnings(run, found),
-        "Test results": _results(run),
+        "Test results": results(run),
         "Learning": _learning(run),
         "Columns": _column_section(run, found),
         "Data": _data(run),
@@ -49,38 +50,34 @@ def render(run: Run) -> str:
     return "<!doctype html>\n" + tag("html", head, tag("body", body), lang="en") + "\n"
 
 
-def _leading_metric(metrics: Mapping[str, Any]) -> str:
-    return next((name for name in metrics if name != "loss"), "loss")
+def _leading_metric(metrics: Mapping[str, Any], headline: str | None) -> str:
+    return next((name for name in (headline, "roc_auc", *metrics) if name in metrics and name != "loss"), "loss")
 
 
-def _metric_name(name: str) -> str:
-    return _METRIC_NAMES.get(name, name.replace("_", " "))
-
-
-def _metric(name: str, value: float | None) -> str:
-    if value is not None and name.endswith("accuracy"):
-        return percent(value)
-    return f"{round(value, 4) + 0:.4f}" if value is not None and name == "r2" else number(value)
+def _tile_metrics(run: Run, output: str) -> list[str]:
+    """The headline first. Where a class is rare, accuracy would mislead even in second place."""
+    leading = [run.headlines[output]["metric"]] if output in run.headlines else []
+    leading += [
+        _SECOND_METRICS[name] for name in leading if _SECOND_METRICS.get(name) in run.details[output]["metrics"]
+    ]
+    return list(dict.fromkeys([*leading, *(name for name in run.test[output] if name != "loss")]))
 
 
 def _tiles(run: Run, found: Sequence[Finding]) -> Iterator[Html]:
-    def tile(label: str, value: str, remark: str) -> Html:
+    def tile(label: str, value: Any, remark: str) -> Html:
         return tag("div", tag("p", label), tag("strong", value), tag("p", remark), class_="card")
 
     several = len(run.test) > 1
-    shown = [
-        (output, name)
-        for output, metrics in run.test.items()
-        for name in ([_leading_metric(metrics)] if several else [name for name in metrics if name != "loss"])
-    ]
+    shown = [(output, name) for output in run.test for name in _tile_metrics(run, output)[: 1 if several else None]]
     for output, name in shown[:_MOST_TILES]:
+        metrics = run.details.get(output, {}).get("metrics") or run.test[output]
+        value: Any = metric_value(name, metrics[name])
         naive = run.figures.baseline.get(output, {}).get(name)
-        remark = (
-            f"on {counted(run.record['rows']['test'], 'row')}" if naive is None else f"baseline {_metric(name, naive)}"
-        )
-        yield tile(
-            f"Test {_metric_name(name)}" + f" of {output}" * several, _metric(name, run.test[output][name]), remark
-        )
+        if (headline := run.headlines.get(output)) and headline["metric"] == name:
+            value, naive = [value, tag("small", " ", margin_text(name, headline["margin"]))], headline["baseline"]
+        rows = counted(run.record["rows"]["test"], "row")
+        remark = f"on {rows}" if naive is None else f"baseline {metric_value(name, naive)}"
+        yield tile(f"Test {metric_name(name)}" + f" of {output}" * several, value, remark)
     clear = "nothing stands out" if run.figures.reading else "only some checks were run"
     yield tile("Warnings", f"{len(found):,}", found[0].kind.lower() if found else clear)
     yield tile("Training", duration(sum(each["seconds"] for each in run.history)), counted(len(run.history), "epoch"))
@@ -95,7 +92,7 @@ def _warnings(run: Run, found: Sequence[Finding]) -> Any:
         ]
         first, rest = items[:_OPEN_FINDINGS], items[_OPEN_FINDINGS:]
         more = tag("details", tag("summary", f"{len(rest):,} more"), tag("ul", rest)) if rest else None
-        level = "serious" if kind in (LEAK, NO_BETTER) else "mild" if kind == LEFT_OUT else "notable"
+        level = "serious" if kind in (LEAK, NO_BETTER, ONE_SIDED) else "mild" if kind == LEFT_OUT else "notable"
         groups.append(tag("div", tag("h3", kind), tag("div", tag("ul", first), more), class_=f"finding {level}"))
     if not run.figures.reading:
         return [groups, tag("p", "Leaks, drift and unknown categories are checked only by ", _command(), ".")]
@@ -110,40 +107,6 @@ def _command() -> Html:
     return tag("code", "feedline train")
 
 
-def _figure(caption: str, content: Any, remark: Any = None, *, wide: bool = False) -> Html:
-    heading = tag("figcaption", tag("h3", caption), remark)
-    return tag("figure", heading, content, class_="card wide" if wide else "card")
-
-
-def _results(run: Run) -> Any:
-    if not run.test:
-        return tag("p", "This run had no test rows.")
-    introduction = f"On {counted(run.record['rows']['test'], 'row')} that training never saw."
-    if run.figures.baseline:
-        introduction += " The baseline always predicts the training rows' mean, or their commonest class."
-    outputs = [feature for feature in run.preprocessor.outputs if feature.name in run.test]
-    return [tag("p", introduction), (tag("div", _output_figures(run, each), class_="figures") for each in outputs)]
-
-
-def _output_figures(run: Run, output: Feature) -> Iterator[Html]:
-    columns = {"model": run.test[output.name], "baseline": run.figures.baseline.get(output.name)}
-    given = {title: metrics for title, metrics in columns.items() if metrics}
-    names = sorted(given["model"], key=lambda name: name == "loss")
-    rows = [(_metric_name(name), *(_metric(name, each.get(name)) for each in given.values())) for name in names]
-    metrics = _figure(output.name, table(("metric", *given), rows, "numbers"))
-
-    details = (run.record["test_details"] or {}).get(output.name, {})
-    matrix = details.get("confusion")
-    confusion = matrix and _figure("Confusion matrix", _charts.confusion(**matrix), wide=len(matrix["labels"]) > 8)
-    if details.get("roc"):
-        yield tag("div", metrics, confusion, class_="stack")
-        yield _figure("ROC curve", _charts.roc(details["roc"]), f"for {matrix['labels'][1]!r}")
-        return
-    yield from (metrics, confusion)
-    if "residuals" in details:
-        yield _figure("Residuals", _charts.residuals(**details["residuals"]), "the end bars hold the tails")
-
-
 def _learning(run: Run) -> Any:
     history, best, settings = run.history, run.record["best_epoch"], run.record["settings"]
     strategy = run.record["strategy"]
@@ -152,13 +115,13 @@ def _learning(run: Run) -> Any:
         for part in ("train", "validation")
         if f"{part}_loss" in history[0]
     }
-    figures = [_figure("Loss", _charts.curves(losses, "loss", best), _charts.legend(list(losses)))]
+    figures = [figure("Loss", _charts.curves(losses, "loss", best), _charts.legend(list(losses)))]
     for output, metrics in history[0].get("validation", {}).items():
-        name = _leading_metric(metrics)
+        name = _leading_metric(metrics, run.headlines.get(output, {}).get("metric"))
         points = [(each["epoch"], each["validation"][output][name]) for each in history]
         if known := [point for point in points if point[1] is not None]:
-            chart = _charts.curves({"validation": known}, _metric_name(name), best, shares=name.endswith("accuracy"))
-            figures.append(_figure(f"Validation {_metric_name(name)}", chart, output))
+            chart = _charts.curves({"validation": known}, metric_name(name), best, shares=name.endswith("accuracy"))
+            figures.append(figure(f"Validation {metric_name(name)}", chart, output))
     workers = counted(run.record["workers"], "worker") + (f" under {strategy}" if strategy else "")
     model = model_entry(run.record)
     batches = f" in batches of {settings['batch_size']:,} rows" if settings["batch_size"] else ""
@@ -188,7 +151,7 @@ def _data(run: Run) -> Any:
     rows += [(f"dropped: {why}", f"{count:,}", "") for why, count in reading.dropped.items()] if reading else []
     split = ", ".join(f"{key} {value}".removeprefix("type ") for key, value in reading.split.items()) if reading else ""
     digest = tag("p", "Digest ", tag("code", run.figures.digest)) if run.figures.digest else None
-    sizes = _figure("Rows", [table(("part", "rows", "share"), rows, "numbers"), digest], split and f"split: {split}")
+    sizes = figure("Rows", [table(("part", "rows", "share"), rows, "numbers"), digest], split and f"split: {split}")
 
     options = reading.options if reading else run.preprocessor.source_options.model_dump(exclude_unset=True)
     facts: list[tuple[str, Any]] = [("source", reading.name), ("columns", f"{reading.columns:,}")] if reading else []
@@ -201,7 +164,7 @@ def _data(run: Run) -> Any:
     ):
         facts += [(label, listed(names, 5))] if names else []
     notes = tag("ul", (tag("li", note) for note in reading.notes if not is_left_out(note))) if reading else None
-    how = _figure("How it was read", [table((), facts, "facts"), notes]) if facts else None
+    how = figure("How it was read", [table((), facts, "facts"), notes]) if facts else None
     return tag("div", how, sizes, class_="figures")
 
 

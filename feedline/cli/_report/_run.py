@@ -36,6 +36,15 @@ class Run:
         return self.record["test"] or {}
 
     @property
+    def details(self) -> dict[str, dict[str, Any]]:
+        return self.record["test_details"] or {}
+
+    @property
+    def headlines(self) -> dict[str, dict[str, Any]]:
+        """By output. A run of release 0.1.0 has none."""
+        return {output: each["headline"] for output, each in self.details.items() if "headline" in each}
+
+    @property
     def history(self) -> list[dict[str, Any]]:
         return self.record["history"]
 

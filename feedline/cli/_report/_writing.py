@@ -3,7 +3,6 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
 from feedline._storage import Location
@@ -12,9 +11,12 @@ from feedline.backends import Backend, Clues
 from feedline.cli._report._figures import Figures, Reading
 from feedline.cli._report._page import render
 from feedline.cli._report._run import Run
+from feedline.cli._report._slices import worst_slices
 from feedline.cli._report._survey import survey
 from feedline.errors import CacheError
 from feedline.loader import PreparedData
+from feedline.metrics import baseline_scores
+from feedline.models import as_model
 from feedline.runs import RECORD, REPORT, read_record
 from feedline.sources import SourceOptions, open_source
 
@@ -62,11 +64,14 @@ def clues_in(run: Location, seed: int | None) -> Clues:
     return Clues(seed, figures.reading.split, figures.reading.dropped) if figures and figures.reading else Clues(seed)
 
 
-def finish(run: Location, figures: Figures, baseline: Mapping[str, Any], stopwatch: Stopwatch) -> Location:
-    """Store the figures in a run that has just been trained, and write its page."""
-    figures = figures.model_copy(update={"baseline": dict(baseline), "seconds": stopwatch.seconds()})
-    figures.write(run, read_record(run)["checksum"])
-    return write_page(run)
+def finish(run: Location, figures: Figures, model: Any, prepared: PreparedData, stopwatch: Stopwatch) -> Run:
+    """Store the figures in a run that has just been trained. `model` is what the trainer gives."""
+    tested = {}
+    if len(test := prepared.test):
+        slices = worst_slices(as_model(model, prepared.preprocessor), test, figures.columns)
+        tested = {"baseline": baseline_scores(test, detail=True), "slices": slices}
+    figures.model_copy(update=tested | {"seconds": stopwatch.seconds()}).write(run, read_record(run)["checksum"])
+    return Run.read(run)
 
 
 def write_page(run: Location, page: Location | None = None) -> Location:

@@ -41,7 +41,7 @@ def test_the_page_shows_the_runs_own_figures(healthy):
     assert ["accuracy", f"{ours:.1%}", f"{naive:.1%}"] in rows(section("test-results"))
     matrix = np.array([row[1:] for row in rows(document.find_class("matrix")[0])[1:]], int)
     assert (matrix.sum(), matrix.trace() / matrix.sum()) == (198, ours)
-    assert {"ROC curve", "loss by epoch", "accuracy by epoch"} <= set(document.xpath("//svg/@aria-label"))
+    assert {"ROC curve", "loss by epoch", "ROC AUC by epoch"} <= set(document.xpath("//svg/@aria-label"))
     assert len(section("learning").xpath(".//circle")) == 3 * 3
 
     facts = rows(section("data"))
