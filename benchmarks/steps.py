@@ -9,7 +9,7 @@ from benchmarks.clicks import ROWS, config_of, source_of, started
 
 def feedline(folder, rows=ROWS):
     source = source_of(rows=rows)
-    first = pq.read_table(source / "part-0000.parquet").to_pandas()
+    first = pq.read_table(f"{source}/part-0000.parquet").to_pandas()
     sites = first["c10"].dropna().unique()
     reach = np.arange(len(sites), dtype=float)
     pq.write_table(pa.table({"c10": sites, "n_reach": reach}), folder / "sites.parquet")

@@ -110,7 +110,12 @@ class Backend:
         _frameworks.Setup.of(*args, **kwargs).torch()
 
     def initialize_tensorflow(self, *args: Any, **kwargs: Any) -> None:
-        """As `initialize_pytorch`, for TensorFlow."""
+        """Set up TensorFlow where training runs.
+
+        Args:
+            *args: As for `initialize_pytorch`.
+            **kwargs: The same, by name.
+        """
         _frameworks.Setup.of(*args, **kwargs).tensorflow()
 
     @property

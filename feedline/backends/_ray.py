@@ -71,10 +71,21 @@ class RayBackend(Backend):
             self._session = None
 
     def initialize_pytorch(self, *args: Any, **kwargs: Any) -> None:
-        """The driver claims no GPU: the arguments take effect on the training workers."""
+        """Set up torch on each worker that trains. The driver claims no GPU.
+
+        Args:
+            *args: As for `Backend.initialize_pytorch`.
+            **kwargs: The same, by name.
+        """
         self._worker_setup["torch"] = self._for_workers(Setup.of(*args, **kwargs)).torch
 
     def initialize_tensorflow(self, *args: Any, **kwargs: Any) -> None:
+        """Set up TensorFlow on each worker that trains.
+
+        Args:
+            *args: As for `Backend.initialize_pytorch`.
+            **kwargs: The same, by name.
+        """
         self._worker_setup["tensorflow"] = self._for_workers(Setup.of(*args, **kwargs)).tensorflow
 
     @property

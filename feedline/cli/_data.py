@@ -39,7 +39,7 @@ def inspect(
         file = None if out is None else _config_file(out, running)
         with running.make_backend(given.backend) as backend:
             engine = backend.df_engine
-            source = open_source(data, engine, given.source, backend._storage_options)
+            source = open_source(data, engine, given.source, backend.storage_options)
             steps = steps_for(given, source, engine, backend.storage_options)
             source = with_steps(source, steps, engine, filtered=True)
             config, notes = resolve(given, source, engine)

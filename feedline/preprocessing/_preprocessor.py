@@ -44,26 +44,33 @@ _FORMAT = StoredFormat("feedline-preprocessor", version=2)
 
 @dataclass(frozen=True, eq=False)
 class Preprocessor:
-    """Comes from `backend.preprocess(...).preprocessor`, or from `Preprocessor.load`."""
+    """The fitted steps and features. From `backend.preprocess(...).preprocessor` or `Preprocessor.load`.
+
+    Args:
+        inputs: The fitted input features.
+        outputs: The fitted output features.
+        source_options: The options that the user gave, not those that were detected: a later file may be saved another
+            way.
+        spellings: By column: how training's source wrote its numbers or dates.
+        census: By part: what the report shows, and what prediction compares its rows with.
+        preprocessing: The config's section of that name, by which rows that are prepared later are split as these were.
+        label_categories: The `categories` and `ordered` of each output whose labels came as a pandas `Categorical`.
+        weights: The row weights of the outputs that have a `weight_column`. Prediction needs none of them.
+        steps: The joins, derived columns and filters that come before the features.
+    """
 
     inputs: tuple[Feature, ...]
     outputs: tuple[Feature, ...]
     source_options: SourceOptions = field(repr=False)
-    """The options that the user gave, not those that were detected: a later file may be saved another way."""
     spellings: Mapping[str, Spelling] = field(repr=False)
     _label_types: Mapping[str, str] = field(repr=False)
     """The Arrow type in which each output's labels came, and so go back."""
     _storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
     census: Mapping[str, Census] = field(default_factory=dict, repr=False)
-    """By part: what the report shows, and what prediction compares its rows with."""
     preprocessing: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """The config's section of that name, by which rows that are prepared later are split as these were."""
     label_categories: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """The `categories` and `ordered` of each output whose labels came as a pandas `Categorical`."""
     weights: tuple[Feature, ...] = field(default=(), repr=False, kw_only=True)
-    """The row weights of the outputs that have a `weight_column`. Prediction needs none of them."""
     steps: Steps = field(default_factory=Steps, repr=False, kw_only=True)
-    """The joins, derived columns and filters that come before the features."""
 
     def __post_init__(self) -> None:
         # Or else new data would be read at training's version, and a stranger's run could bring its own SQL.
@@ -84,7 +91,12 @@ class Preprocessor:
         return {feature.name: feature.metadata for feature in self.features}
 
     def transform(self, source: Any, **source_options: Any) -> pa.Table:
-        """A column of tensors for each input, and for each output that the source has. No row is dropped."""
+        """A column of tensors for each input, and for each output that the source has. No row is dropped.
+
+        Args:
+            source: A file, folder, glob or URL, a list of them, or a table in memory. docs/sources.md has every kind.
+            **source_options: Source options that win over training's.
+        """
         with on_threads() as engine:
             opened = self.open_source(source, engine, source_options)
             present = [feature for feature in self.outputs if has_column(opened, feature.column)]
@@ -97,20 +109,35 @@ class Preprocessor:
         return pa.table({each.name: tensor_column(each.load(encoder.encode(each))) for each in parser.features})
 
     def transform_record(self, record: Mapping[Any, Any]) -> dict[str, Any]:
-        """`transform` for one row, as NumPy scalars and arrays."""
+        """`transform` for one row, as NumPy scalars and arrays.
+
+        Args:
+            record: A value for each of `input_columns`. An output is encoded too, if the record has its column.
+        """
         outputs = [
             each for each in self.outputs if all(name in record for name in self.steps.source_columns([each.column]))
         ]
         return self.encode_record(record, [*self.inputs, *outputs])
 
     def save(self, url: str | os.PathLike[str] | Location, storage_options: Mapping[str, Any] | None = None) -> None:
-        """Write one JSON file: `url` itself, or `preprocessor.json` if `url` is a folder."""
+        """Write one JSON file, which holds the steps' look-up tables too.
+
+        Args:
+            url: The file, or a folder in which to write `preprocessor.json`.
+            storage_options: What fsspec needs for a URL, such as credentials. By default the backend's.
+        """
         _file_at(url, storage_options or self._storage_options).write_bytes(self.to_bytes())
 
     @classmethod
     def load(
         cls, url: str | os.PathLike[str] | Location, storage_options: Mapping[str, Any] | None = None
     ) -> Preprocessor:
+        """Open what `save` wrote. That runs no code, and reads nothing else.
+
+        Args:
+            url: The file, or a folder that has a `preprocessor.json`, as a run does.
+            storage_options: What fsspec needs for a URL, such as credentials.
+        """
         file = _file_at(url, storage_options)
         try:
             return cls.from_bytes(file.read_bytes(), file, storage_options)
@@ -123,7 +150,13 @@ class Preprocessor:
 
     @classmethod
     def from_bytes(cls, data: bytes, file: Location, storage_options: Mapping[str, Any] | None = None) -> Preprocessor:
-        """The inverse of `to_bytes`. An error names `file`."""
+        """The inverse of `to_bytes`.
+
+        Args:
+            data: A preprocessor file's content.
+            file: Where it came from, for errors to name.
+            storage_options: For features whose values are URLs: what fsspec needs to read them.
+        """
         with translate_damage(file):
             return cls.from_json(_FORMAT.parse(data, file), storage_options)
 
@@ -146,6 +179,12 @@ class Preprocessor:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], storage_options: Mapping[str, Any] | None) -> Preprocessor:
+        """The inverse of `to_json`.
+
+        Args:
+            stored: The parsed document.
+            storage_options: For features whose values are URLs: what fsspec needs to read them.
+        """
         inputs, outputs = (
             tuple(_feature_from_json(entry, storage_options) for entry in stored[role])
             for role in ("inputs", "outputs")
@@ -193,6 +232,11 @@ class Preprocessor:
         return any(not {"Total", "TOTAL", "total", "Sum"}.isdisjoint(each) for each in labels)
 
     def warn_of_concerns(self, *, stacklevel: int) -> None:
+        """Warn of what is odd in the training rows, such as a constant column.
+
+        Args:
+            stacklevel: As for `warnings.warn`, counted from the caller.
+        """
         for feature in self.features:
             for concern in feature.concerns():
                 warnings.warn(f"Column {feature.column!r} {concern}.", FeedlineWarning, stacklevel=stacklevel + 1)
@@ -229,9 +273,23 @@ class Preprocessor:
         return with_steps(opened, self.steps, engine, filtered=filtered, lenient=self._lenient)
 
     def parser(self, source: Source, engine: DataFrameEngine, features: Sequence[Feature], **settings: Any) -> Parser:
+        """What parses a later table's chunks, with training's spellings where its own rows do not decide.
+
+        Args:
+            source: What `open_source` gave.
+            engine: Reads it, if its first rows leave a spelling open.
+            features: Those of `features` to parse.
+            **settings: The parser's other fields, such as `raw` and `required`.
+        """
         return Parser.of(source, engine, features, known=self.spellings, lenient=self._lenient, **settings)
 
     def encode_record(self, record: Mapping[Any, Any], features: Sequence[Feature]) -> dict[str, Any]:
+        """One row's tensors by feature name, after the steps that these features need.
+
+        Args:
+            record: The row's values, by column.
+            features: Those of `features` to encode.
+        """
         encoded, made = {}, {}
         if self.steps:
             columns = [feature.column for feature in features]
@@ -254,7 +312,12 @@ class Preprocessor:
         return value
 
     def as_labels(self, output: str, text: pa.Array) -> pa.Array:
-        """Predicted labels in the type that the training data had them in."""
+        """Predicted labels in the type that the training data had them in.
+
+        Args:
+            output: The output feature's name.
+            text: Its predicted labels, as text.
+        """
         kind = self._label_types.get(output)
         if kind is None:
             return text

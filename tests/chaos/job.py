@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 import xxhash
@@ -20,10 +21,16 @@ from feedline.cache import Cache
 
 HANG_SECONDS = 240
 CONFIG = {
+    "steps": [
+        {"join": {"table": pa.table({"colour": range(4), "hue": [10, 80, 200, 300]}), "key": "colour"}},
+        {"derive": {"shade": "hue / (1 + ABS(x))"}},
+        {"filter": "id % 50 <> 7"},
+    ],
     "input_features": [
         {"name": "x", "type": "number", "preprocessing": {"normalization": "iq"}},
         {"name": "gappy", "type": "number", "preprocessing": {"missing_value_strategy": "ffill"}},
         {"name": "colour", "type": "category"},
+        {"name": "shade", "type": "number"},
     ],
     "output_features": [{"name": "y", "type": "binary"}],
 }

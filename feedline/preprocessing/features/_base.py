@@ -23,13 +23,22 @@ FEATURES: Registry[Feature] = Registry("feature type", "feedline.features")
 
 
 def register_feature(name: str) -> Callable[[type[Feature]], type[Feature]]:
-    """Class decorator: make a `Feature` available as `type: name` in configs."""
+    """Class decorator: make a `Feature` available as `type: name` in configs.
+
+    Args:
+        name: The type's name.
+    """
     return FEATURES.register(name)
 
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """One row's tensor."""
+    """One row's tensor.
+
+    Args:
+        dtype: NumPy's name for its type, such as `"float32"`.
+        shape: Without the axis of rows. By default a scalar.
+    """
 
     dtype: str
     shape: tuple[int, ...] = ()
@@ -58,6 +67,16 @@ class Feature(ABC):
     """One column's way from raw values to a tensor: `parse`, then `fit` on the training rows, then `encode`.
 
     `parse` and `encode` work row by row: a row's result may not depend on its neighbours.
+
+    Args:
+        name: The key of its tensor in a batch.
+        column: The column that it reads.
+        type: The name under which its class is registered.
+        options: Its `preprocessing` section, as an instance of `Options`.
+        metadata: What `fit` returned: plain JSON data.
+        storage_options: For features whose values are URLs. Never stored.
+        folder: The URL of the source's folder, for values that are paths relative to it. Never stored.
+        output_options: An output's weights and threshold.
     """
 
     name: str
@@ -65,11 +84,8 @@ class Feature(ABC):
     type: str
     options: Any
     metadata: Metadata = field(default_factory=dict, repr=False)
-    """What `fit` returned: plain JSON data."""
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
-    """For features whose values are URLs. Never stored."""
     folder: str | None = field(default=None, repr=False)
-    """The URL of the source's folder, for values that are paths relative to it. Never stored."""
     output_options: OutputOptions = field(default_factory=OutputOptions, repr=False, kw_only=True)
 
     Options: ClassVar[Any] = FeatureOptions
@@ -86,6 +102,10 @@ class Feature(ABC):
         """Bring a source's column to this feature's own Arrow type, with nulls for missing values.
 
         Raises `BadValues` for values that cannot be read; the pipeline adds the file and line.
+
+        Args:
+            column: Some rows as they were read. Delimited files give text.
+            spelling: How the source writes this column's numbers or dates.
         """
         return column
 
@@ -108,18 +128,35 @@ class Feature(ABC):
 
     @abstractmethod
     def encode(self, values: pa.Array) -> np.ndarray:
-        """Parsed values, nulls included, as an array of shape (rows, *stored_spec.shape)."""
+        """The tensors to store, as an array of shape (rows, *stored_spec.shape).
+
+        Args:
+            values: What `parse` gave, nulls included.
+        """
 
     def encode_value(self, value: Any, spelling: Spelling) -> np.ndarray | np.generic:
-        """One record's Python value as a model receives it. Override it only to be quicker."""
+        """One record's Python value as a model receives it. Override it only to be quicker.
+
+        Args:
+            value: As it came in the record; None if it is missing.
+            spelling: How training's source wrote this column.
+        """
         return self.load(self.encode(self.parse(one_value(value), spelling)))[0]
 
     def load(self, stored: np.ndarray) -> np.ndarray:
-        """What `encode` gave, as a model receives it."""
+        """Tensors as a model receives them.
+
+        Args:
+            stored: What `encode` gave, for some rows.
+        """
         return stored.astype(self.spec.dtype, copy=False)
 
     def decode(self, predicted: np.ndarray) -> pa.Array:
-        """The inverse of `encode`, for types that can be outputs."""
+        """The inverse of `encode`, for types that can be outputs.
+
+        Args:
+            predicted: A tensor for each row, in the form of `spec`.
+        """
         raise TypeError(f"A {self.type} feature cannot be an output.")
 
     @property
@@ -133,7 +170,11 @@ class Feature(ABC):
         return False
 
     def external_fingerprint(self, values: pa.Array) -> str | None:
-        """For features whose raw values point at files: text that changes whenever those files do."""
+        """For features whose raw values point at files: text that changes whenever those files do.
+
+        Args:
+            values: Some rows of the column, as they were read.
+        """
         return None
 
     def definition(self) -> Any:
