@@ -125,9 +125,9 @@ def _count_rows(chunks: Iterator[Chunk]) -> int:
 
 
 def _readable(value: Value) -> Value:
-    """As text, if only most of its cells are dates."""
+    """As text, if only most of its cells are of its kind."""
     try:
-        value.as_column()
+        value.as_kind(value.kind)
     except BadRow:
         return Value(value.array, "text", value.scope, column=value.column)
     return value

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline._table import MARKERS, matches, null_where
-from feedline.preprocessing.steps._values import EXACT_FLOATS, Value, chosen_from, common_kind, finite
+from feedline.preprocessing.steps._values import EXACT_FLOATS, ZERO, Value, chosen_from, common_kind, finite
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -94,7 +94,7 @@ def _divide(left: pa.Array, right: pa.Array) -> pa.Array:
 
 
 def _not_zero(numbers: pa.Array) -> pa.Array:
-    is_zero = pc.equal(numbers, 0.0)
+    is_zero = pc.equal(numbers, ZERO)
     return null_where(numbers, is_zero) if is_zero.true_count else numbers
 
 
@@ -110,7 +110,7 @@ OPERATIONS["PI"] = Operation(lambda: pa.array([math.pi]))
 
 @operation("negate")
 def _negate(number: Value) -> pa.Array:
-    return pc.subtract(0.0, number.numbers())
+    return pc.subtract(ZERO, number.numbers())
 
 
 @operation("//")
@@ -211,6 +211,8 @@ def _equal(left: Value, right: Value) -> pa.Array:
         equal = pc.equal(left.keys(), right.keys())
     else:
         equal = _compare("equal", operator.eq, left.leniently(), right.leniently())
+    if not equal.null_count:
+        return equal
     return null_where(equal.fill_null(False), pc.or_(left.missing(), right.missing()))
 
 

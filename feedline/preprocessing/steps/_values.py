@@ -28,7 +28,7 @@ from feedline._table import (
     refuse,
     tidy,
 )
-from feedline.errors import ConfigError
+from feedline.errors import ConfigError, DataError
 from feedline.preprocessing.features._binary import is_truth, meanings
 from feedline.sources import looks_like
 
@@ -37,13 +37,15 @@ Kind = Literal["number", "code", "text", "time", "duration", "truth", "other", "
 
 EXACT_FLOATS = 2.0**53
 MICROS_IN_DAY = 86_400_000_000
+ZERO = pa.scalar(0.0)
+"""Making a scalar takes longer than a kernel's work on one record."""
 _MOSTLY = 0.6
 _NUMERIC = {"number", "duration", "truth"}
 _PLAIN = Spelling()
 
 
-class BadRow(Exception):
-    """A row for which a step has no answer. Whoever knows where the row came from makes it a `DataError`."""
+class BadRow(DataError):
+    """A row for which a step has no answer. Whoever knows where the row came from adds that."""
 
     def __init__(self, row: int, problem: str) -> None:
         super().__init__(problem)
@@ -112,7 +114,7 @@ class Value:
 
     def keys(self) -> pa.Array:
         """Text by which 7, '7' and 7.0 are equal."""
-        return self._form("keys", partial(_on_distinct, _as_keys))
+        return self._form("keys", _as_keys)
 
     def clocks(self) -> pa.Array:
         """Times as the clock on the wall showed them."""
@@ -123,7 +125,7 @@ class Value:
 
     def truths(self) -> pa.Array:
         if self.kind in ("number", "duration"):
-            return pc.not_equal(self.numbers(), 0.0)
+            return pc.not_equal(self.numbers(), ZERO)
         return self._form("truths", _as_truths)
 
     def missing(self) -> pa.Array:
@@ -140,11 +142,16 @@ class Value:
         """What features receive. It does not depend on how the source spells its values."""
         if self.kind == "duration":
             return self.numbers()
-        return self.as_kind(self.kind) if is_text(self.array.type) else self._spread(self.array)
+        if not is_text(self.array.type):
+            return self._spread(self.array)
+        is_plain_date = self.kind == "time" and not self.spelling.date_order  # as text, it keeps its zone
+        return self.text() if is_plain_date else self.as_kind(self.kind)
 
     def is_huge(self) -> bool:
         """Whether floats may have rounded some of these numbers, if they are whole."""
-        return (pc.max(pc.abs(self.numbers())).as_py() or 0) >= EXACT_FLOATS
+        numbers = self.numbers()
+        largest = numbers[0] if self.constant and len(numbers) else pc.max(pc.abs(numbers))
+        return abs(largest.as_py() or 0) >= EXACT_FLOATS
 
     def setting(self, what: str) -> str:
         """An argument that must be the same text in every row."""
@@ -197,7 +204,8 @@ class Value:
     def _as_numbers(self, array: pa.Array) -> pa.Array:
         if pa.types.is_duration(array.type):
             return pc.divide(micros(array).cast(pa.float64(), safe=False), float(MICROS_IN_DAY))
-        return as_numbers(array, self.spelling)
+        is_computed = self.column is None and pa.types.is_float64(array.type)
+        return array if is_computed else as_numbers(array, self.spelling)
 
     def _as_text(self, array: pa.Array) -> pa.Array:
         if self.column is None and pa.types.is_string(array.type):
@@ -293,7 +301,9 @@ def _on_distinct(kernel: Callable[[pa.Array], pa.Array], array: pa.Array) -> pa.
 
 
 def _as_keys(array: pa.Array) -> pa.Array:
-    return _without_zero_fractions(pc.utf8_trim_whitespace(plain_text(array)))
+    if pa.types.is_integer(array.type):
+        return array.cast(pa.string())
+    return _on_distinct(lambda each: _without_zero_fractions(pc.utf8_trim_whitespace(plain_text(each))), array)
 
 
 def _without_zero_fractions(text: pa.Array) -> pa.Array:

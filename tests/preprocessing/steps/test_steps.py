@@ -15,6 +15,8 @@ from feedline.preprocessing import Preprocessor
 from feedline.sklearn import FeedlineTransformer
 from tests.tables import ALL_TRAIN, config, feature, parts, row_ids, tensor
 
+pytestmark = pytest.mark.filterwarnings("ignore::feedline.FeedlineWarning")
+
 STORES = pd.DataFrame({"store": [7, 8, 9], "region": ["north", "south", None], "area": [100.5, 50.0, 20.0]})
 
 
@@ -244,6 +246,21 @@ def test_keys_that_are_labels_long_ids_dates_or_several(local):
     days = pd.DataFrame({"day": [dt.date(2024, 3, 1)] * 2, "site": ["a", "b"], "x": [1, 2]})
     rows = pd.DataFrame({"at": ["2024-03-01 00:00:00", "2024-03-02 00:00:00"], "site": "b"})
     assert joined(local, rows, days, key={"at": "day", "site": "site"}) == [2, -1]
+
+
+def test_times_in_different_zones_are_compared_as_instants(local):
+    table = pd.DataFrame({"k": [1], "opened": ["2024-03-10T09:00:00+02:00"]})
+    frame = pd.DataFrame({"k": [1], "at": [pd.Timestamp("2024-03-10 05:00", tz="America/New_York")]})
+    steps = {"join": {"table": table, "key": "k"}}, {"derive": {"x": '("at" - opened) * 24 + HOUR("at") * 100'}}
+    assert tensor(local.preprocess(frame, numbers(*steps)), "x").tolist() == [502]
+
+
+def test_a_file_without_a_header_may_lack_what_only_the_target_needs(local, tmp_path):
+    (tmp_path / "old.csv").write_text("1,10\n2,20\n")
+    (tmp_path / "new.csv").write_text("3\n4\n")
+    settings = numbers({"derive": {"x": "a * 2", "y": "LN(b)"}}, source={"names": ["a", "b"], "header": False})
+    data = local.preprocess(tmp_path / "old.csv", settings | {"output_features": [{"name": "y", "type": "number"}]})
+    assert data.preprocessor.transform(tmp_path / "new.csv").to_pydict() == {"x": [6, 8]}
 
 
 def test_a_repeated_key_is_an_error_and_no_match_a_warning(local):
