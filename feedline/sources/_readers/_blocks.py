@@ -88,7 +88,7 @@ class BlockParser:
             request.tally.add(_SPARE_NOTE, [records.line(row) for row in longer[:1]], len(longer))
         table = renamed(table.select(list(map(str, wanted))), request.columns)
         chunk = Chunk(table, partial(self._locate, offset, len(data), dropped), lines.malformed if lines else 0)
-        return chunk, lines and lines.error
+        return chunk, lines.error if lines else None
 
     def _parse(self, data: bytes, width: int, places: Sequence[int], block_size: int) -> pa.Table:
         dialect = self.dialect
@@ -168,7 +168,10 @@ class BlockParser:
         return records.blank
 
     def _suspects(self, table: pa.Table, lone: np.ndarray, data: bytes) -> np.ndarray:
-        """Pairs of a row that may be a remark, and whether only for being `lone`, which depends on the request."""
+        """The rows that may be remarks, each beside a flag that it is one only if it has no other field.
+
+        `lone` was judged by the requested columns alone, and the result must not depend on those.
+        """
         remarks = self.layout.remarks
         if remarks is None:
             return _NO_ROWS
@@ -209,7 +212,7 @@ class BlockParser:
         bad[stray_rows] = True
         lines = _Sorted(~bad & ~blank)
         lenient = self.options.on_bad_rows == "drop"
-        for row in np.flatnonzero(bad) if self.layout.remarks else ():
+        for row in np.flatnonzero(bad).tolist() if self.layout.remarks else ():
             if row not in swallowing and self.layout.remarks and self.layout.remarks.holds(records.fields(row)):
                 lines.remarks.append(row)
             elif not lenient:

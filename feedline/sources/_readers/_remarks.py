@@ -217,7 +217,7 @@ class Remarks:
 
     @cached_property
     def _first_bytes(self) -> np.ndarray:
-        return self._openings.any(axis=1)
+        return self._openings.max(axis=1)
 
     def _opens_like_top(self, row: Row) -> bool:
         return len(row) != self.width or not is_figure(row[self.lead])
