@@ -1,7 +1,7 @@
 """Counts of rows by feature and target, and from them how much of a target each input explains alone."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -92,12 +92,32 @@ def explained_shares(plan: Plan, tallies: Mapping[str, Tally]) -> dict[str, dict
     }
 
 
+def narrowed_to_suspects(plan: Plan, held_out: Tally, share: float) -> Plan:
+    """With only the inputs that could explain this share: no prediction beats the held-out rows' own cell means."""
+
+    def could_explain(name: str, target: str) -> bool:
+        squares, variance = _squares_and_variance(target, held_out)
+        counts, sums = held_out.counts[name], held_out.sums[name, target]
+        least_error = squares - (np.square(sums, dtype=np.float64) / counts.clip(min=1)[:, None]).sum()
+        return least_error <= (1 - share) * variance
+
+    inputs = [name for name in plan.inputs if any(could_explain(name, target) for target in plan.targets)]
+    wanted = {*inputs, *plan.targets}
+    return replace(plan, features=[each for each in plan.features if each.name in wanted], inputs=inputs)
+
+
+def _squares_and_variance(target: str, tally: Tally) -> tuple[float, float]:
+    """The target's sum of squares, about zero and about its mean."""
+    counts, sums = tally.counts[target], tally.sums[target, target]
+    rows = counts.sum()
+    squares = counts @ np.arange(len(counts), dtype=np.float64) ** 2 if sums.shape[1] == 1 else rows
+    return squares, squares - np.square(sums.sum(axis=0, dtype=np.float64)).sum() / rows
+
+
 def _explained(plan: Plan, name: str, target: str, train: Tally, held_out: Tally) -> float | None:
     """R squared on the held-out rows, of predicting the target's training mean in each of the feature's cells."""
     counts, sums = held_out.counts[name], held_out.sums[name, target]
-    rows, target_counts = counts.sum(), held_out.counts[target]
-    squares = target_counts @ np.arange(len(target_counts), dtype=np.float64) ** 2 if sums.shape[1] == 1 else rows
-    variance = squares - np.square(sums.sum(axis=0, dtype=np.float64)).sum() / rows
+    squares, variance = _squares_and_variance(target, held_out)
     if variance < 1e-9 * max(squares, 1):
         return None
     axis = plan.axes[name]
