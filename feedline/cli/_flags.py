@@ -189,7 +189,7 @@ class HeldOut:
         str | None, Option(metavar="DATA", help="The test rows. DATA is then the training rows alone.")
     ] = None
 
-    def sources(self, data: str, task: Task) -> dict[str, str]:
+    def sources(self, data: str, task: Task) -> dict[str, Any]:
         """The arguments of `preprocess` that say where the rows are."""
         sets = _given(validation_set=self.validation_set, test_set=self.test_set)
         if sets and task.split:

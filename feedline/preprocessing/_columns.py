@@ -57,4 +57,4 @@ class ColumnChoices:
         settings = feature.model_dump(exclude_unset=True)
         if feature.type is not None:
             settings.pop("preprocessing", None)  # those are the options of its former type
-        return FeatureConfig(**settings | {"type": kind})
+        return FeatureConfig.model_validate(settings | {"type": kind})

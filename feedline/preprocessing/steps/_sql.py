@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import pyarrow as pa
-from sqlglot import Dialect, Parser, Tokenizer, TokenType, exp
+import sqlglot
+from sqlglot import Dialect, TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
 
 from feedline.errors import ConfigError
@@ -24,19 +25,19 @@ _ROW_LOCAL = "A step sees one row, and no other rows, files, clock or random val
 class _Dialect(Dialect):
     """Standard SQL. Functions are left as names, so that a later sqlglot cannot change what a stored step means."""
 
-    class Tokenizer(Tokenizer):
+    class Tokenizer(sqlglot.Tokenizer):
         IDENTIFIERS: ClassVar = ['"', "`"]
-        KEYWORDS: ClassVar = {**Tokenizer.KEYWORDS, "//": TokenType.DIV, "**": TokenType.CARET}
+        KEYWORDS: ClassVar = {**sqlglot.Tokenizer.KEYWORDS, "//": TokenType.DIV, "**": TokenType.CARET}
 
-    class Parser(Parser):
-        FUNCTIONS: ClassVar = {}
+    class Parser(sqlglot.Parser):
+        FUNCTIONS: ClassVar[dict[str, Any]] = {}
         FUNCTION_PARSERS: ClassVar = {
-            name: Parser.FUNCTION_PARSERS[name]
+            name: sqlglot.Parser.FUNCTION_PARSERS[name]
             for name in ("CAST", "TRY_CAST", "SAFE_CAST", "EXTRACT", "SUBSTRING", "TRIM", "POSITION")
         }
-        NO_PAREN_FUNCTION_PARSERS: ClassVar = {"CASE": Parser.NO_PAREN_FUNCTION_PARSERS["CASE"]}
+        NO_PAREN_FUNCTION_PARSERS: ClassVar = {"CASE": sqlglot.Parser.NO_PAREN_FUNCTION_PARSERS["CASE"]}
         EXPONENT: ClassVar = {TokenType.CARET: exp.Pow}
-        BITWISE: ClassVar = {}
+        BITWISE: ClassVar[dict[TokenType, Any]] = {}
 
 
 _OPERATORS: dict[type, str] = {
