@@ -24,6 +24,7 @@ PROBLEM_FOUND = 1
 
 EXTRAS = {
     "torch": ("torch",),
+    "gbm": ("xgboost",),
     "ray": ("ray", "psutil", "dask"),
     "dask": ("dask", "distributed"),
     "modin": ("modin", "ray"),

@@ -94,6 +94,10 @@ class Model(ABC):
             raise ConfigError(f"The model type {self.type!r} cannot be exported.")
         return self
 
+    def concerns(self) -> list[str]:
+        """What the user is warned of before training, such as inputs that this type does without."""
+        return []
+
     def preferred_settings(self, *, rows: int, validated: bool) -> Mapping[str, int | None]:
         """This type's own defaults for `batch_size` (None if it has no batches), `epochs` and `early_stop`.
 

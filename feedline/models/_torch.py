@@ -169,7 +169,7 @@ def as_model(given: Any, preprocessor: Preprocessor, loss: Any = None) -> Model:
 
 def is_module(value: Any) -> bool:
     """Nothing can be a module before torch is imported."""
-    return "torch" in sys.modules and isinstance(value, require("torch", "torch").nn.Module)
+    return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.nn.Module)
 
 
 def checked_module(created: Any) -> Any:

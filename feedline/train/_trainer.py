@@ -162,6 +162,8 @@ class ModelTrainer:
         self._assert_arguments_suit(model)
         if not (validation_set or model.calibrates_itself):
             _assert_needs_no_validation(model)
+        for concern in model.concerns():
+            warnings.warn(concern, FeedlineWarning, stacklevel=3)
         sizes: dict[str, Any] = {"rows": len(training_set), "validated": bool(validation_set)}
         settings = settings.settled(**sizes, preferred=model.preferred_settings(**sizes))
         if writer and checkpoint:
