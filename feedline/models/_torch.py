@@ -37,6 +37,8 @@ class TorchModel(Model):
     supports_start_from = True
     learning_rate: ClassVar[float] = 1e-3
     """Where the user sets none."""
+    averages_weights: ClassVar[bool] = False
+    """Whether what is validated and kept is an average of the weights over the latest steps."""
 
     module: Any = None
     """Set by `fit` or `load`."""
@@ -59,6 +61,16 @@ class TorchModel(Model):
         """The scheduler of `optimizer`, or None. It is not asked for if the user has set a learning rate."""
         plateau = require("torch.optim", "torch").lr_scheduler.ReduceLROnPlateau
         return plateau(optimizer, factor=0.3, patience=1, threshold=1e-3)
+
+    def training_outputs(self, inputs: Mapping[str, Any], row_ids: Any, key: int) -> tuple[Any, int]:
+        """The module's output in a training step, and how many members' outputs follow one another in its rows.
+
+        Args:
+            inputs: The input tensors of this worker's rows.
+            row_ids: Those rows' positions in the source.
+            key: Of the seed and the step. What is drawn from it and `row_ids` is the same on any number of workers.
+        """
+        return self.module(inputs), 1
 
     def fit(self, training: Training) -> None:
         _guard_forks()

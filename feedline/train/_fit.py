@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from feedline._support import randomness
@@ -14,10 +14,12 @@ from feedline._support.torch import nn, torch
 from feedline.loader import Dataset
 from feedline.loader.torch import tensor_views
 from feedline.metrics import Scores
-from feedline.models import Objective, StopTraining, TorchModel, Training, translate_load_errors
+from feedline.models import StopTraining, TorchModel, TrainerSettings, Training, translate_load_errors
+from feedline.preprocessing import ROW
+from feedline.train._average import WeightAverage
 from feedline.train._callbacks import Hooks
 from feedline.train._devices import to_device, worker_device
-from feedline.train._gradients import copy_from_rank_zero
+from feedline.train._gradients import StepTotals, copy_from_rank_zero
 from feedline.train._loop import TrainingLoop
 from feedline.train._messages import EpochEnded, Progress, Schedule
 from feedline.train._recipe import Recipe
@@ -29,6 +31,8 @@ def fit_module(model: TorchModel, training: Training, recipe: Recipe, hooks: Hoo
         loop = _PreparedDataLoop(model, training, recipe, hooks, reading, saving=saving)
         if not loop.run():
             raise StopTraining
+    if loop.runner.average:
+        loop.runner.average.swap()
     copy_from_rank_zero(model.module.buffers(), loop.runner.collectives, loop.runner.size)
     model.module.eval()
     model.module.zero_grad()
@@ -37,20 +41,41 @@ def fit_module(model: TorchModel, training: Training, recipe: Recipe, hooks: Hoo
 class _PreparedDataRunner(Runner):
     """A batch has a tensor for each feature, and the rows' ids."""
 
-    def __init__(self, model: nn.Module, inputs: list[str], objective: Objective, mixed: bool, **parts: Any) -> None:
-        super().__init__(model, **parts)
-        self._inputs, self._objective, self._mixed_precision = inputs, objective, mixed
+    def __init__(self, model: TorchModel, settings: TrainerSettings, **parts: Any) -> None:
+        super().__init__(model.module, **parts)
+        self._type, self._objective, self._settings = model, model.objective(), settings
+        self._labels = [feature.name for feature in (*model.preprocessor.outputs, *model.preprocessor.weights)]
+        self.average = WeightAverage(self.model) if model.averages_weights else None
 
     def compute_loss(self) -> None:
+        inputs, mixed = self._type.inputs_of(self.batch), self._settings.use_mixed_precision
         # bfloat16 has float32's range, so the loss needs no scaling. It stays outside: autocast refuses BCELoss.
-        with torch.autocast(self.device.type, torch.bfloat16) if self._mixed_precision else contextlib.nullcontext():
-            self.output = self.model({name: self.batch[name] for name in self._inputs})
+        with torch.autocast(self.device.type, torch.bfloat16) if mixed else contextlib.nullcontext():
+            if self.model.training:
+                key = derive_key("step", self._settings.seed, self.global_step)
+                self.output, members = self._type.training_outputs(inputs, self.batch[ROW], key)
+            else:
+                self.output, members = self.model(inputs), 1
         if torch.is_grad_enabled() or self.hooks.any_given:  # In validation the scores have their own.
-            self.loss = self._objective.loss(self.output, self.batch)
+            labels = {name: torch.cat([self.batch[name]] * members) for name in self._labels} if members > 1 else {}
+            self.loss = self._objective.loss(self.output, self.batch | labels)
             self.weight = self._objective.loss_weight(self.batch)
+        if members > 1 and self.hooks.any_given:
+            self.output = {name: each.unflatten(0, (members, -1)).mean(dim=0) for name, each in self.output.items()}
+
+    def stateful_parts(self) -> dict[str, Any]:
+        return super().stateful_parts() | ({"average": self.average} if self.average else {})
+
+    def _step(self, update: Callable[[Runner], None]) -> StepTotals:
+        step = super()._step(update)
+        if self.average and step.rows:
+            self.average.update(self.global_step + 1)
+        return step
 
 
 class _PreparedDataLoop(TrainingLoop):
+    runner: _PreparedDataRunner
+
     def __init__(
         self,
         model: TorchModel,
@@ -66,7 +91,7 @@ class _PreparedDataLoop(TrainingLoop):
         assert settings.batch_size is not None  # The driver has settled it.
         self._batch_size = settings.batch_size
         self._begin_reading(training.epochs_done, state["totals"]["steps"] if state else 0)
-        model.module = module = self._create_module()
+        model.module = self._create_module()
         model.loss = loss = recipe.make_loss(settings.config)
         for each in loss.values() if isinstance(loss, dict) else [loss]:
             if isinstance(each, nn.Module):
@@ -74,10 +99,8 @@ class _PreparedDataLoop(TrainingLoop):
         optimizer = recipe.make_optimizer(model, settings)
         Scores(model.objective(), settings.metrics)  # Refuses a bad metric now, not an epoch later.
         runner = _PreparedDataRunner(
-            module,
-            [feature.name for feature in model.preprocessor.inputs],
-            model.objective(),
-            settings.use_mixed_precision,
+            model,
+            settings,
             optimizer=optimizer,
             criterion=loss,
             scheduler=recipe.make_scheduler(model, optimizer, settings),
@@ -109,14 +132,15 @@ class _PreparedDataLoop(TrainingLoop):
         began = time.perf_counter()
         if runner.global_step < self._last_step:
             self._begin_reading(runner.epochs + 1, 0)
-        record = training.record_epoch(
-            self._model,
-            self._evaluate(training.validation_set) if training.validation_set else None,
-            step=runner.global_step,
-            rows=totals.rows,
-            train_loss=totals.loss,
-            learning_rate=float(runner.optimizer.param_groups[0]["lr"]),
-        )
+        with runner.average.applied() if runner.average else contextlib.nullcontext():
+            record = training.record_epoch(
+                self._model,
+                self._evaluate(training.validation_set) if training.validation_set else None,
+                step=runner.global_step,
+                rows=totals.rows,
+                train_loss=totals.loss,
+                learning_rate=float(runner.optimizer.param_groups[0]["lr"]),
+            )
         record |= {"seconds": totals.seconds + time.perf_counter() - began, "data_seconds": totals.data_seconds}
         return EpochEnded(copy.deepcopy(record))
 
