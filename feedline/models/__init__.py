@@ -18,6 +18,7 @@ from feedline.models._registry import (
     register_model,
     unpack,
 )
+from feedline.models._sample import sample_inputs as sample_inputs
 from feedline.models._settings import TrainerSettings as TrainerSettings
 from feedline.models._standings import Standings as Standings
 from feedline.models._torch import (

@@ -19,12 +19,15 @@ from feedline._support.extras import require
 from feedline.errors import ConfigError
 from feedline.metrics import Decoder, Detail, Scores
 from feedline.models._model import Batch, Model, ModelOptions, Training
+from feedline.models._onnx import ONNX_TYPE, OnnxModel
 from feedline.models._registry import register_model
+from feedline.models._sample import sample_inputs
 from feedline.preprocessing import Preprocessor
 
 USER_TYPE = "torch"
 
 _WEIGHT_DECAY = 0.01
+_TRACED_ROWS = 11
 
 
 class TorchModel(Model):
@@ -102,6 +105,15 @@ class TorchModel(Model):
             with seeded(self.metadata["seed"]):
                 self.module = self.create_module().cpu().eval()
         self.module.load_state_dict(state)
+
+    def export(self) -> Model:
+        from feedline.models._tracing import to_onnx
+
+        exported = OnnxModel(ONNX_TYPE, ModelOptions(), self.preprocessor)
+        exported.metadata = dict(self.metadata)
+        batch = sample_inputs(self.preprocessor, _TRACED_ROWS)
+        exported.load({"graph": to_onnx(self.module, batch, self.objective().outputs)})
+        return exported
 
     def unwrap(self) -> Any:
         """The module, marked with what a predictor cannot tell from it. Copies and pickles keep the marks."""

@@ -27,7 +27,7 @@ class FlatEncoder(Encoder):
         self.linear = nn.Linear(math.prod(feature.spec.shape), self.width)
 
     def standard(self, values: Tensor) -> Tensor:
-        flat = values.reshape(len(values), self.linear.in_features).to(self.linear.weight.dtype)
+        flat = values.reshape(values.shape[0], self.linear.in_features).to(self.linear.weight.dtype)
         return (flat - self._center) / self._scale
 
     def forward(self, values: Tensor) -> Tensor:
@@ -67,8 +67,12 @@ class TextEncoder(Encoder):
         real = ids != self._padding
         lengths = real.sum(dim=1)
         indexes = torch.stack(self.indexes(ids, real), dim=1)
-        starts = (lengths.cumsum(0) - lengths) * indexes.shape[1]
-        sums = functional.embedding_bag(indexes.flatten(), self.embeddings, starts, mode="sum")
+        if torch.compiler.is_exporting():  # ONNX has no embedding_bag, and would loop over the rows.
+            sums = self.embeddings.new_zeros(ids.shape[0], self.embeddings.shape[1])
+            sums = sums.index_add(0, real.nonzero()[:, 0], self.embeddings[indexes].sum(dim=1))
+        else:
+            starts = (lengths.cumsum(0) - lengths) * indexes.shape[1]
+            sums = functional.embedding_bag(indexes.flatten(), self.embeddings, starts, mode="sum")
         return sums * lengths.clamp(min=1).to(sums.dtype).rsqrt()[:, None]
 
 
@@ -178,8 +182,9 @@ class AudioEncoder(Encoder):
             steps = functional.pad(steps[:, :, 0], (0, -steps.shape[1] % self._WINDOW), value=self._padding)
             steps = steps.unflatten(1, (-1, self._WINDOW))
         real = (steps != self._padding).any(dim=2)
-        # What follows the batch's longest sound would be masked anyway.
-        used = int(real.any(dim=0).nonzero().max()) + 1 if real.any() else 1
+        used = steps.shape[1]
+        if not torch.compiler.is_exporting():  # What follows the batch's longest sound would be masked anyway.
+            used = int(real.any(dim=0).nonzero().max()) + 1 if real.any() else 1
         steps, real = steps[:, :used], real[:, None, :used].to(steps.dtype)
         levels = self._levels(steps).transpose(1, 2) * real
         found = self.convolution(levels).relu() * real
@@ -191,7 +196,7 @@ class AudioEncoder(Encoder):
             return steps / 4
         if self._kind == "raw":
             window = torch.hann_window(self._WINDOW, dtype=steps.dtype, device=steps.device)
-            steps = torch.fft.rfft(steps * window).abs() if len(steps) else steps[:, :, : self._WINDOW // 2 + 1]
+            steps = torch.fft.rfft(steps * window).abs() if steps.shape[0] else steps[:, :, : self._WINDOW // 2 + 1]
         return steps.asinh()
 
 

@@ -64,7 +64,7 @@ class _Head(nn.Linear):
         self._scale = feature.metadata.get("encoded_std") or 1.0
 
     def forward(self, hidden: Tensor) -> Tensor:
-        output = super().forward(hidden).view(len(hidden), *self._shape)
+        output = super().forward(hidden).view(hidden.shape[0], *self._shape)
         return output if (self._center, self._scale) == (0, 1) else output * self._scale + self._center
 
 
@@ -78,4 +78,4 @@ class _SequenceHead(nn.Module):
         self.tokens = nn.Linear(_POSITION_WIDTH, tokens)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return self.tokens(self.views(hidden).view(len(hidden), self._length, _POSITION_WIDTH))
+        return self.tokens(self.views(hidden).view(hidden.shape[0], self._length, _POSITION_WIDTH))
