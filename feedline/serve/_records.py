@@ -1,0 +1,76 @@
+"""A request's JSON records as tensors. Nothing in a request is ever taken for a path or a URL."""
+
+import base64
+from collections.abc import Mapping
+from typing import Any
+
+from feedline.errors import ConfigError, DataError, FeedlineError
+from feedline.preprocessing import Feature, Preprocessor
+from feedline.sources import value_in
+
+_LONGEST_MESSAGE = 500
+
+
+class Refusal(Exception):
+    """A request that gets no predictions. `where` leads to its fault, as in FastAPI's own errors."""
+
+    def __init__(self, message: str, *where: str | int, status: int = 422) -> None:
+        super().__init__(message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}...")
+        self.where, self.status = where, status
+
+
+def reads_files(feature: Feature) -> bool:
+    """Whether a text value would be opened as a file, as an image's or a sound's is."""
+    return feature.lazy or type(feature).external_fingerprint is not Feature.external_fingerprint
+
+
+class RecordReader:
+    """Gives the preprocessor a record of its own making, so that no spelling of a key gets a path past it."""
+
+    def __init__(self, preprocessor: Preprocessor) -> None:
+        self._preprocessor = preprocessor
+        self._columns = preprocessor.input_columns
+        self._media = {feature.column for feature in preprocessor.inputs if reads_files(feature)}
+        for column in self._media:
+            if preprocessor.steps.made_as(column):
+                raise ConfigError(
+                    f"This run cannot be served: a step makes the paths in {column!r}, so a request could choose "
+                    "which file the server reads. Train with the files' paths or bytes in a column of the source."
+                )
+
+    def encode(self, record: Any, *where: str | int) -> dict[str, Any]:
+        """The input tensors of the record that lies at `where` in its request."""
+        if not isinstance(record, dict):
+            raise Refusal("A record is a JSON object, with a value or null for each input.", *where)
+        values = {column: self._value(record, column, where) for column in self._columns}
+        try:
+            return self._preprocessor.encode_record(values, self._preprocessor.inputs)
+        except Exception:
+            self._blame(values, where)
+            raise
+
+    def _value(self, record: Mapping[str, Any], column: str, where: tuple[str | int, ...]) -> Any:
+        try:
+            value = value_in(record, column)
+        except KeyError:
+            raise Refusal(f"The record has no key {column!r}. For a missing value, give null.", *where, column) from None
+        if column not in self._media or value is None:
+            return value
+        try:
+            return base64.b64decode(value, validate=True)
+        except (ValueError, TypeError):
+            message = f"The record's {column!r} must be a file's content in base64. The server reads no path or URL."
+            raise Refusal(message, *where, column) from None
+
+    def _blame(self, values: Mapping[str, Any], where: tuple[str | int, ...]) -> None:
+        """Refuse the first input that cannot be read by itself."""
+        for feature in self._preprocessor.inputs:
+            try:
+                self._preprocessor.encode_record(values, [feature])
+            except Exception as error:  # JSON can put a list of objects where no reader expects one.
+                if isinstance(error, FeedlineError) and not isinstance(error, DataError):
+                    raise  # such as a missing extra, which is no fault of the request
+                columns = self._preprocessor.steps.source_columns([feature.column])
+                named = [column for column in columns if repr(column) in str(error)] or columns
+                unreadable = f"The record's {' or '.join(map(repr, named))} cannot be read as a {feature.type} input."
+                raise Refusal(str(error) if isinstance(error, DataError) else unreadable, *where, *named[:1]) from None
