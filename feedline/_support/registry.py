@@ -30,6 +30,10 @@ class Registry(Generic[T]):
     def names(self) -> list[str]:
         return sorted({*self._classes, *importlib.metadata.entry_points(group=self._group).names})
 
+    def is_advertised(self, name: str) -> bool:
+        """Whether an installed package has it, so that any process finds it without a call to `register`."""
+        return name in importlib.metadata.entry_points(group=self._group).names
+
     def __getitem__(self, name: str) -> type[T]:
         if name not in self._classes:
             advertised = importlib.metadata.entry_points(group=self._group)

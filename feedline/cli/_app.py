@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from feedline._version import __version__
-from feedline.cli import _cache, _data, _doctor, _judging, _models, _schema
+from feedline.cli import _cache, _data, _doctor, _judging, _models, _schema, _shipping
 from feedline.cli._console import say
 from feedline.cli._flags import with_groups
 from feedline.errors import FeedlineError
@@ -28,6 +28,8 @@ for command in (
     _judging.compare,
     _models.predict,
     _models.report,
+    _shipping.export,
+    _shipping.serve,
 ):
     app.command()(with_groups(command))
 app.add_typer(_cache.app, name="cache")

@@ -25,7 +25,7 @@ from feedline.metrics import Scores
 from feedline.models import Model, as_model
 from feedline.predict import _scoring
 from feedline.predict._output import Output
-from feedline.predict._records import encode_records
+from feedline.predict._records import encode_records, stack_rows
 from feedline.predict._shift import warn_of_shifts
 from feedline.preprocessing import (
     Feature,
@@ -140,9 +140,28 @@ class Predictor:
             top_k: How many of the likeliest classes to add, as `<output>_top_<n>` and `<output>_top_<n>_probability`.
             interval: For a number, the share of true values that `<output>_lower` to `<output>_upper` is to hold.
         """
+        rows = encode_records(self.preprocessor, records)
+        return self.predict_encoded(rows, probabilities=probabilities, top_k=top_k, interval=interval)
+
+    def predict_encoded(
+        self,
+        rows: Iterable[Mapping[str, Any]],
+        *,
+        probabilities: bool = False,
+        top_k: int | None = None,
+        interval: float | None = None,
+    ) -> list[dict[str, Any]]:
+        """`predict_records` for a caller that reads each record itself, so that a bad one need not fail the rest.
+
+        Args:
+            rows: What `preprocessor.transform_record` gives for each.
+            probabilities: As for `predict_records`.
+            top_k: As for `predict_records`.
+            interval: As for `predict_records`.
+        """
         scorer = self._scorer.asking(probabilities=probabilities, top_k=top_k, interval=interval)
         predicted: list[dict[str, Any]] = []
-        for batch in encode_records(self.preprocessor, records, scorer.batch_size):
+        for batch in stack_rows(self.preprocessor, rows, scorer.batch_size):
             columns = {name: column.to_pylist() for name, column in scorer.predictions(batch).items()}
             predicted += (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
         return predicted

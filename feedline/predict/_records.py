@@ -11,7 +11,7 @@ from feedline.errors import DataError
 from feedline.preprocessing import Preprocessor
 
 
-def encode_records(preprocessor: Preprocessor, records: Iterable[Any], batch_size: int) -> Iterator[Tensors]:
+def encode_records(preprocessor: Preprocessor, records: Iterable[Any]) -> Iterator[dict[str, Any]]:
     """Each record is read by itself, so that its tensors never depend on the types of its neighbours' values."""
     if isinstance(records, Mapping | str) or hasattr(records, "columns") or not isinstance(records, Iterable):
         raise DataError(
@@ -19,9 +19,14 @@ def encode_records(preprocessor: Preprocessor, records: Iterable[Any], batch_siz
             "predict_record takes one record, and batch_predict a table."
         )
     records = list(records)
-    rows = (_encode(preprocessor, record, position, len(records)) for position, record in enumerate(records))
+    return (_encode(preprocessor, record, position, len(records)) for position, record in enumerate(records))
+
+
+def stack_rows(preprocessor: Preprocessor, rows: Iterable[Mapping[str, Any]], batch_size: int) -> Iterator[Tensors]:
+    """Encoded records as batches of the inputs' tensors."""
+    rows = iter(rows)
     while batch := list(itertools.islice(rows, batch_size)):
-        yield {name: np.array([row[name] for row in batch]) for name in batch[0]}
+        yield {feature.name: np.array([row[feature.name] for row in batch]) for feature in preprocessor.inputs}
 
 
 def _encode(preprocessor: Preprocessor, record: Any, position: int, count: int) -> dict[str, Any]:
