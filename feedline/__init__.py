@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from feedline.backends import Backend, DaskBackend, LocalBackend, RayBackend, create_backend, initialize_backend
     from feedline.engine import register_engine
     from feedline.models import Model, register_model
-    from feedline.predict import load
+    from feedline.predict import export, load
     from feedline.preprocessing import Config, Feature, Preprocessor, infer_config, read, register_feature
     from feedline.split import get_splitter, register_splitter
 
@@ -28,6 +28,7 @@ __all__ = [
     "RayBackend",
     "__version__",
     "create_backend",
+    "export",
     "get_splitter",
     "infer_config",
     "initialize_backend",
@@ -45,7 +46,7 @@ __getattr__, _, _ = lazy_loader.attach(
         "backends": ["Backend", "DaskBackend", "LocalBackend", "RayBackend", "create_backend", "initialize_backend"],
         "engine": ["register_engine"],
         "models": ["Model", "register_model"],
-        "predict": ["load"],
+        "predict": ["export", "load"],
         "preprocessing": ["Config", "Feature", "Preprocessor", "infer_config", "read", "register_feature"],
         "split": ["get_splitter", "register_splitter"],
     },

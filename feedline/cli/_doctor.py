@@ -45,6 +45,8 @@ EXTRAS = {
     "tensorboard": ("tensorboardX",),
     "mlflow": ("mlflow",),
     "sklearn": ("sklearn",),
+    "runtime": ("onnxruntime", "xgboost"),
+    "serve": ("fastapi", "uvicorn"),
 }
 """The modules that each extra brings. The first one's version is shown."""
 

@@ -20,7 +20,7 @@ def config_schema() -> Schema:
     from pydantic.json_schema import models_json_schema
 
     from feedline.backends import BACKENDS
-    from feedline.models import MODELS, USER_TYPE, TrainerSettings
+    from feedline.models import MODELS, ONNX_TYPE, USER_TYPE, TrainerSettings
     from feedline.preprocessing import (
         FEATURES,
         IGNORED_FEATURE_KEYS,
@@ -53,7 +53,7 @@ def config_schema() -> Schema:
         SourceOptions,
         TrainerSettings,
     ]
-    model_types = {name: MODELS[name].Options for name in MODELS.names() if name != USER_TYPE}
+    model_types = {name: MODELS[name].Options for name in MODELS.names() if name not in (USER_TYPE, ONNX_TYPE)}
     models: dict[Any, None] = dict.fromkeys(
         [*sections, *features.values(), *model_types.values(), *(each.Options for each in splitters.values())]
     )

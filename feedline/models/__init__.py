@@ -6,6 +6,7 @@ import lazy_loader
 
 from feedline.metrics import Scores, baseline_scores
 from feedline.models._model import Model, ModelOptions, Training, translate_load_errors as translate_load_errors
+from feedline.models._onnx import ONNX_TYPE as ONNX_TYPE
 from feedline.models._registry import (
     DEFAULT_TYPE as DEFAULT_TYPE,
     MODELS as MODELS,

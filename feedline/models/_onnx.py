@@ -24,10 +24,13 @@ class OnnxModel(Model):
 
     def score(self, batch: Batch) -> dict[str, np.ndarray]:
         outputs = self._session.run(None, {own: batch[name] for own, name in self._inputs.items()})
+        outputs = map(np.atleast_1d, outputs)  # A bare `.squeeze()` also removes the rows' axis from a batch of one.
         return {feature.name: output for feature, output in zip(self.preprocessor.outputs, outputs, strict=True)}
 
     def decoder(self) -> Decoder:
-        return Decoder(self.preprocessor.outputs, self.metadata.get("probabilities", ()), self.metadata.get("calibration"))
+        return Decoder(
+            self.preprocessor.outputs, self.metadata.get("probabilities", ()), self.metadata.get("calibration")
+        )
 
     def save(self) -> dict[str, bytes]:
         return {"graph": self._graph}

@@ -4,11 +4,15 @@ import base64
 from collections.abc import Mapping
 from typing import Any
 
-from feedline.errors import ConfigError, DataError, FeedlineError
+import pyarrow as pa
+
+from feedline.errors import ConfigError, DataError
 from feedline.preprocessing import Feature, Preprocessor
 from feedline.sources import value_in
 
 _LONGEST_MESSAGE = 500
+_UNFIT_VALUE = (ValueError, TypeError, OverflowError, pa.ArrowException)
+"""JSON can hold what no table does, such as a number of 400 digits."""
 
 
 class Refusal(Exception):
@@ -45,7 +49,7 @@ class RecordReader:
         values = {column: self._value(record, column, where) for column in self._columns}
         try:
             return self._preprocessor.encode_record(values, self._preprocessor.inputs)
-        except Exception:
+        except _UNFIT_VALUE:
             self._blame(values, where)
             raise
 
@@ -53,7 +57,9 @@ class RecordReader:
         try:
             value = value_in(record, column)
         except KeyError:
-            raise Refusal(f"The record has no key {column!r}. For a missing value, give null.", *where, column) from None
+            raise Refusal(
+                f"The record has no key {column!r}. For a missing value, give null.", *where, column
+            ) from None
         if column not in self._media or value is None:
             return value
         try:
@@ -62,15 +68,20 @@ class RecordReader:
             message = f"The record's {column!r} must be a file's content in base64. The server reads no path or URL."
             raise Refusal(message, *where, column) from None
 
-    def _blame(self, values: Mapping[str, Any], where: tuple[str | int, ...]) -> None:
-        """Refuse the first input that cannot be read by itself."""
+    def _blame(self, values: dict[str, Any], where: tuple[str | int, ...]) -> None:
+        """Refuse the first input that cannot be read, by the column without which it can."""
         for feature in self._preprocessor.inputs:
-            try:
-                self._preprocessor.encode_record(values, [feature])
-            except Exception as error:  # JSON can put a list of objects where no reader expects one.
-                if isinstance(error, FeedlineError) and not isinstance(error, DataError):
-                    raise  # such as a missing extra, which is no fault of the request
+            if error := self._failure(feature, values):
                 columns = self._preprocessor.steps.source_columns([feature.column])
-                named = [column for column in columns if repr(column) in str(error)] or columns
-                unreadable = f"The record's {' or '.join(map(repr, named))} cannot be read as a {feature.type} input."
-                raise Refusal(str(error) if isinstance(error, DataError) else unreadable, *where, *named[:1]) from None
+                named = [column for column in columns if repr(column) in str(error)]
+                named = named or [column for column in columns if not self._failure(feature, values | {column: None})]
+                column = [*named, *columns, feature.column][0]
+                unreadable = f"The record's {column!r} holds a value that cannot be read for a {feature.type} input."
+                raise Refusal(str(error) if isinstance(error, DataError) else unreadable, *where, column) from None
+
+    def _failure(self, feature: Feature, values: Mapping[str, Any]) -> Exception | None:
+        try:
+            self._preprocessor.encode_record(values, [feature])
+        except _UNFIT_VALUE as error:
+            return error
+        return None
