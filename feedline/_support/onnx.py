@@ -11,7 +11,7 @@ _EXTERNAL_DATA_KEY = b"location"
 
 
 def import_runtime() -> Any:
-    """The module `onnxruntime`. Its official builds upload usage events unless they are told not to before they load."""
+    """The module `onnxruntime`. Its official builds upload usage events unless told not to before they load."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     runtime = require("onnxruntime", "runtime")
     runtime.disable_telemetry_events()  # in case the user's program has loaded it already

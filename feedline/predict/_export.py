@@ -42,7 +42,9 @@ def export(
     config: Mapping[Any, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Write a run that `feedline.load` opens with the extra `runtime`. Nothing is written unless it scores as `run` does.
+    """Write a run that `feedline.load` opens with the extra `runtime`.
+
+    Nothing is written unless it scores made-up rows as the original does, within 1e-4.
 
     Args:
         run: The folder or URL that training wrote.

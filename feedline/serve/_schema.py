@@ -53,7 +53,7 @@ def record_schema(preprocessor: Preprocessor) -> Schema:
 
 
 def _offer_nested(record: Schema, name: str, field: Schema) -> None:
-    """A run does not know whether `user.plan` was a field or a column with a dot in its name. A record may give either."""
+    """A run does not know whether `user.plan` was a field or a column of that name. A record may give either."""
     *parents, last = name.split(".")
     inner = record
     for parent in parents:
