@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import lazy_loader
 
 from feedline.metrics import Scores, baseline_scores
+from feedline.models._made_up import sample_inputs as sample_inputs
 from feedline.models._model import Model, ModelOptions, Training, translate_load_errors as translate_load_errors
 from feedline.models._onnx import ONNX_TYPE as ONNX_TYPE
 from feedline.models._registry import (
@@ -19,7 +20,6 @@ from feedline.models._registry import (
     register_model,
     unpack,
 )
-from feedline.models._sample import sample_inputs as sample_inputs
 from feedline.models._settings import TrainerSettings as TrainerSettings
 from feedline.models._standings import Standings as Standings
 from feedline.models._torch import (

@@ -18,10 +18,10 @@ import numpy as np
 from feedline._support.extras import require
 from feedline.errors import ConfigError
 from feedline.metrics import Decoder, Detail, Scores
+from feedline.models._made_up import sample_inputs
 from feedline.models._model import Batch, Model, ModelOptions, Training
 from feedline.models._onnx import ONNX_TYPE, OnnxModel
 from feedline.models._registry import register_model
-from feedline.models._sample import sample_inputs
 from feedline.preprocessing import Preprocessor
 
 USER_TYPE = "torch"

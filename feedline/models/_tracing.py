@@ -57,15 +57,16 @@ def to_onnx(
 
 
 def _remove_source_names(model: Any) -> None:
-    """The exporter notes the paths and lines of the source code, and names weights as the user did."""
+    """The exporter notes the paths and lines of the source code, and takes over its names."""
     require("onnx_ir.passes.common", "torch").ClearMetadataAndDocStringPass()(model)
-    for index, weight in enumerate(list(model.graph.initializers.values())):
-        weight.name = f"feedline_weight_{index}"
-    for value in (*model.graph.inputs, *model.graph.initializers.values(), *model.graph.outputs):
+    graph = model.graph
+    inner = [*graph.initializers.values(), *(value for node in graph.all_nodes() for value in node.outputs)]
+    for index, value in enumerate(inner):
+        value.name = f"feedline_{index}"
+    for index, node in enumerate(graph.all_nodes()):
+        node.name = f"{node.op_type}_{index}"
+    for value in (*graph.inputs, *inner):
         value.metadata_props.clear()
-    for node in model.graph.all_nodes():
-        for value in node.outputs:
-            value.metadata_props.clear()
 
 
 def _cause(error: BaseException) -> str:

@@ -129,7 +129,7 @@ def test_a_module_of_one_s_own_needs_no_creator_once_exported(frame, own_run, tm
     original, exported = feedline.load(own_run, Own), feedline.load(tmp_path)
     for rows in (1, 2, 200):
         assert_same(exported.batch_predict(frame[:rows]), original.batch_predict(frame[:rows]))
-    batch = {"x": np.ones(3, np.float32)}
+    batch = {"x": np.ones(3, np.float32), "location": np.ones(3, np.int64)}
     assert (pickle.loads(pickle.dumps(exported.model)).score(batch)["y"] == exported.model.score(batch)["y"]).all()
 
     again = feedline.export(tmp_path, tmp_path)
