@@ -21,7 +21,7 @@ PRELOADED = (
     "feedline.train._fit",
 )
 WORKER = "ray._private.workers.default_worker"
-_ADDRESS = "\0forks"  # private to the network namespace
+_ADDRESS = os.environ.get("FORKS_SOCKET", "\0forks")  # The default is private only to a network namespace.
 
 
 def start_server():
@@ -32,6 +32,10 @@ def start_server():
     if os.fork():
         listener.close()
         return
+    _serve(listener)
+
+
+def _serve(listener):
     for module in PRELOADED:
         importlib.import_module(module)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -69,4 +73,10 @@ def _stand_in(module, arguments):
 
 
 if __name__ == "__main__":
-    _stand_in(*((sys.argv[2], sys.argv[3:]) if sys.argv[1] == "-m" else (WORKER, sys.argv[1:])))
+    match sys.argv[1:]:
+        case ["--serve", descriptor]:
+            _serve(socket.socket(fileno=int(descriptor)))
+        case ["-m", module, *arguments]:
+            _stand_in(module, arguments)
+        case ["--as-python", _, *arguments] | [*arguments]:
+            _stand_in(WORKER, arguments)

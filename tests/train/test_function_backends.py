@@ -44,7 +44,7 @@ def test_a_users_backend_and_lazy_data_on_a_full_cluster(ray_session, tmp_path):
         train.Trainer("torch", 999).start()
 
 
-def test_horovod_ends_with_the_single_process_weights(ray_session, tmp_path):
+def test_horovod_ends_with_the_single_process_weights(forked_workers, tmp_path):
     def train_func():
         import horovod.torch as hvd
 
@@ -65,7 +65,7 @@ def test_horovod_ends_with_the_single_process_weights(ray_session, tmp_path):
             trainer.run(lambda: 1 / (1 - train.world_rank()))
 
 
-def test_a_worker_group_is_made_of_the_users_class(ray_session):
+def test_a_worker_group_is_made_of_the_users_class(forked_workers):
     import ray
 
     class Summer:

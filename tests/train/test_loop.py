@@ -57,12 +57,18 @@ class StopRankZero(Callback):
         runner.stop = runner.context.rank == 0 and runner.global_step == 1
 
 
+class StopUnasked(StopRankZero):
+    """The others learn of it with the next step's gradients."""
+
+    _may_stop = False
+
+
 def test_a_hook_stops_training_before_the_next_step():
     assert train([[[1], [2], [3]]], hooks=[StopRankZero()])[1] == (1, 1)
 
 
 @pytest.mark.distributed
-def test_unequal_and_empty_shares_train_as_one_process(strategy):
+def test_unequal_and_empty_shares_train_as_one_process(strategy, forked_workers):
     shares = [[[0, 1, 2], [], [5]], [[3], [4, 9], [6], [7, 8]]]
     weights, counts, loss = train([[[0, 1, 2, 3], [4, 9], [5, 6], [7, 8]]])
     assert counts == (4, 10)
@@ -70,6 +76,7 @@ def test_unequal_and_empty_shares_train_as_one_process(strategy):
         for hooks in ([], [OwnBackward()]):
             for got in executor.group.execute(train, shares, hooks=hooks):
                 torch.testing.assert_close(got, (weights, counts, loss), rtol=0, atol=1e-12)
-        first, second = executor.group.execute(train, shares, hooks=[StopRankZero()], dtype=torch.bfloat16)
-        torch.testing.assert_close(first, second, rtol=0, atol=0)
-        assert first[1] == (2, 6)
+        for hook, done in ((StopRankZero(), (1, 4)), (StopUnasked(), (2, 6))):
+            first, second = executor.group.execute(train, shares, hooks=[hook], dtype=torch.bfloat16)
+            torch.testing.assert_close(first, second, rtol=0, atol=0)
+            assert first[1] == done

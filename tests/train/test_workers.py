@@ -22,7 +22,7 @@ from tests.train.problem import (
 )
 from tests.train.processes import wait_until, wait_until_gone
 
-pytestmark = pytest.mark.distributed
+pytestmark = [pytest.mark.distributed, pytest.mark.usefixtures("forked_workers")]
 
 
 def test_fifty_steps_on_three_workers_are_one_processs(data, strategy, tmp_path):

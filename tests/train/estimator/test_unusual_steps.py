@@ -122,7 +122,7 @@ def test_a_second_backward_pass_is_refused(estimator):
         estimator.fit(task.loader, batch_size=BATCH, callbacks=Twice())
 
 
-def test_weighted_and_ignored_classes_and_a_collate_fn(ray_session):
+def test_weighted_and_ignored_classes_and_a_collate_fn(forked_workers):
     def model(config):
         torch.manual_seed(0)
         return nn.Linear(3, 2)
@@ -149,7 +149,7 @@ def test_weighted_and_ignored_classes_and_a_collate_fn(ray_session):
         np.testing.assert_allclose(np.stack(estimator.predict(rows)["prediction"]), net(x).detach(), atol=1e-4)
 
 
-def test_a_functional_loss_of_logits_and_a_collate_fn_that_reorders(ray_session):
+def test_a_functional_loss_of_logits_and_a_collate_fn_that_reorders(forked_workers):
     def model(config):
         net = nn.Linear(3, 1)
         net.load_state_dict({"weight": torch.zeros(1, 3), "bias": torch.tensor([0.2])})

@@ -293,7 +293,7 @@ def test_a_killed_worker_ends_with_the_unbroken_weights(estimator, tmp_path):
     assert_same_weights(estimator.get_model(), task.plainly_trained(3)[0])
 
 
-def test_options_errors_and_shutdown(ray_session, capsys, caplog):
+def test_options_errors_and_shutdown(forked_workers, capsys, caplog):
     rows = pd.concat([task.frame(1).assign(label=0), task.frame(1).assign(label=1)])
     options = {"workers_per_node": 2, "sync_stats": False, "use_tqdm": True, "log_level": logging.WARNING}
     with task.estimator(**options) as estimator:

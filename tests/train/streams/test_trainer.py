@@ -22,7 +22,7 @@ def download(row):
 
 
 @pytest.mark.distributed
-def test_loaders_and_streams_on_two_workers(ray_session, tmp_path):
+def test_loaders_and_streams_on_two_workers(forked_workers, tmp_path):
     def hook():
         os.environ["FACTOR"] = "2"
 
