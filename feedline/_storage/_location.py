@@ -101,11 +101,9 @@ class Location:
     def listing(self) -> dict[str, dict[str, Any]]:
         """fsspec's details of this folder's entries by name, as they are now. Empty if there is no such folder."""
         self.fs.invalidate_cache(self.path)
-        try:
-            with self.explaining("list"):
-                entries = self.fs.ls(self.path, detail=True)
-        except FileNotFoundError:
-            return {}
+        entries = []
+        with self.explaining("list"), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            entries = self.fs.ls(self.path, detail=True)
         return {Location(self.fs, entry["name"]).name: entry for entry in entries}
 
     def open(self) -> IO[bytes]:
