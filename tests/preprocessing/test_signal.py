@@ -189,3 +189,24 @@ def test_the_first_rules_stay_as_they_were_released(local):
         **dict.fromkeys(("store_id", "created_at", "x"), number),
         "flag": ("binary", {}),
     }
+
+
+def test_each_kind_of_column_decides_a_target_with_no_config(local):
+    rng, rows = np.random.default_rng(0), 1000
+    minutes, stores, size = rng.integers(0, 1440, rows), rng.integers(0, 30, rows), rng.normal(size=rows)
+    gap, rare = rng.random(rows) < 0.3, rng.random(rows) < 0.01
+    cases = {
+        "clock": (list(map(clock("%I:%M %p"), minutes.tolist())), np.sin(minutes / 229)),
+        "store": (rng.permutation(9000)[stores], rng.normal(size=30)[stores]),
+        "gappy": (np.where(gap, np.nan, rng.normal(size=rows)), gap + rng.random(rows) / 100),
+        "tail": (np.where(rare, 999_999, np.exp(3 * size - 9)), np.where(rare, 0, size)),
+    }
+    frame = pd.DataFrame(
+        {key: each for name, pair in cases.items() for key, each in zip((name, f"{name}_y"), pair, strict=True)}
+    )
+    data = local.preprocess(frame, {"output_features": [{"name": f"{name}_y"} for name in cases]})
+    trainer = local.create_trainer(epochs=12)
+    trainer.train(data.train, data.validation, data.test)
+    assert {name: scores["r2"] > 0.9 for name, scores in trainer.test_metrics.items()} == {
+        f"{name}_y": True for name in cases
+    }
