@@ -42,7 +42,7 @@ def bare_model(folder):
     assert len(logits) == ROWS
 
 
-def _median_seconds(predict, inputs):
+def median_seconds(predict, inputs):
     seconds = []
     for each in inputs:
         began = time.perf_counter()
@@ -55,12 +55,12 @@ def feedline_record(folder):
     predictor, frame = _predictor(folder), pd.read_parquet(source_of(rows=200_000))[:_RECORDS]
     records = frame.to_dict("records")
     yield
-    yield {"record": _median_seconds(predictor.predict_record, records)}
+    yield {"record": median_seconds(predictor.predict_record, records)}
     expected = predictor.batch_predict(frame)["label_probability"]
     assert abs(predictor.predict_record(records[7])["label_probability"] - expected[7]) < 1e-5
 
 
-def sklearn_record(folder):
+def fitted_pipeline(frame):
     """The same preprocessing, and a logistic regression: the cheapest model that it could end in."""
     from sklearn.compose import ColumnTransformer
     from sklearn.impute import SimpleImputer
@@ -68,13 +68,17 @@ def sklearn_record(folder):
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 
-    frame = pd.read_parquet(source_of(rows=200_000))
     ordinal = OrdinalEncoder(
         max_categories=TOP, handle_unknown="use_encoded_value", unknown_value=-1, encoded_missing_value=-1
     )
     steps = [("n", make_pipeline(SimpleImputer(), StandardScaler()), NUMBERS), ("c", ordinal, CATEGORIES)]
-    pipeline = make_pipeline(ColumnTransformer(steps), LogisticRegression(max_iter=5)).fit(frame, frame["label"])
+    return make_pipeline(ColumnTransformer(steps), LogisticRegression(max_iter=5)).fit(frame, frame["label"])
+
+
+def sklearn_record(folder):
+    frame = pd.read_parquet(source_of(rows=200_000))
+    pipeline = fitted_pipeline(frame)
     rows = [frame[row : row + 1] for row in range(_RECORDS // 4)]
     yield
-    yield {"record": _median_seconds(pipeline.predict_proba, rows)}
+    yield {"record": median_seconds(pipeline.predict_proba, rows)}
     assert pipeline.predict_proba(rows[0]).shape == (1, 2)

@@ -38,6 +38,7 @@ BACKENDS = {"local": "local", "Dask": "dask", "Dask-on-Ray": "ray", "Modin": "ra
 SMALL = {label: _clicks(label, backend=backend) for label, backend in BACKENDS.items()}
 LARGE = {label: _clicks(f"{label}, 20M", backend=backend, rows=BIG) for label, backend in BACKENDS.items()}
 LOADER, TO_MODEL = Job("loader", "loader:feedline"), Job("file to model", "training:feedline")
+SERVER = Job("server", "serving:feedline")
 
 
 def _records(name: str) -> Job:
@@ -151,6 +152,23 @@ TARGETS = [
         "record",
         1 / 20,
     ),
+    Target(
+        "serving",
+        "One record / an empty route + `predict_record`",
+        SERVER,
+        Job("empty route", "serving:empty_route"),
+        "record",
+        2,
+    ),
+    Target(
+        "serving",
+        "Time a record with 32 clients / a route around scikit-learn",
+        SERVER,
+        Job("scikit-learn's route", "serving:sklearn_route"),
+        "under_load",
+        1 / 3,
+    ),
+    Target("serving", "Memory after 100,000 / 10,000 requests", SERVER, None, "memory_growth", 1.02),
     Target(
         "ludwig",
         "File to model / Ludwig",
