@@ -151,6 +151,10 @@ class Backend:
         gpus = require("torch", "torch").cuda.device_count() if installed("torch") else 0
         return Resources(local_cpus(), gpus)
 
+    def check_cache_shared(self) -> None:
+        """Raise an error if some worker cannot see the cache's folder."""
+        self._check_reachable([])
+
     def check_lazy_load_supported(self, feature: Any) -> None:
         """Refuse a feature, or its config, that has `in_memory: false` if this backend cannot load it lazily.
 
@@ -332,7 +336,7 @@ class Backend:
         """
         check_keywords(Predictor, options, "create_predictor")
         self.initialize()
-        self._check_reachable([])
+        self.check_cache_shared()
         return Predictor(
             model,
             preprocessor,

@@ -37,13 +37,14 @@ class DaskBackend(Backend):
 
     @property
     def num_nodes(self) -> int:
-        return len({worker.rpartition(":")[0] for worker in client.nthreads()}) if (client := self._client) else 1
+        return len({worker.rpartition(":")[0] for worker in client.nthreads()}) if (client := self.client) else 1
 
     def get_available_resources(self) -> Resources:
         return Resources(self.df_engine.cpus, super().get_available_resources().gpus)
 
     @property
-    def _client(self) -> Any:
+    def client(self) -> Any:
+        """The `distributed` client, or None on Dask's threads."""
         scheduler = self.df_engine.dask_tasks.scheduler if isinstance(self.df_engine, DaskEngine) else None
         return scheduler.client if isinstance(scheduler, Cluster) else None
 

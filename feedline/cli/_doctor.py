@@ -159,7 +159,7 @@ def _where_it_runs(running: Running) -> Iterator[Check]:
             fix = None if resources.cpus else "add a worker that has CPUs"
             yield Check("cluster", "problem" if fix else "ok", size, fix)
             ask = _version_reader()
-            theirs = backend._client.run(ask) if isinstance(backend, DaskBackend) else _on_ray_nodes(ask)
+            theirs = backend.client.run(ask) if isinstance(backend, DaskBackend) else _on_ray_nodes(ask)
             yield from compare_versions(ask(), theirs)
             if cache.status == "ok" and all(each and each["feedline"] for each in theirs.values()):
                 yield _shared_cache(backend)
@@ -180,7 +180,7 @@ def _cache(backend: "Backend") -> Check:
 
 def _shared_cache(backend: "Backend") -> Check:
     try:
-        backend._check_reachable([])
+        backend.check_cache_shared()
     except FeedlineError as error:
         return Check("workers' cache", "problem", "some workers cannot reach it", str(error))
     return Check("workers' cache", "ok", f"every worker sees {backend.cache.cache_dir}")

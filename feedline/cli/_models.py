@@ -73,7 +73,7 @@ def train(
                 callbacks=[_logger(name) for name in log or ()],
             )
             # Held from the start, so that a rival is refused at once and a kill at any point resumes this run.
-            with RunWriter(Location.of(out, backend._storage_options), resuming=resume) as run:
+            with RunWriter(Location.of(out, backend.storage_options), resuming=resume) as run:
                 sources = held_out.sources(data, task)
                 if start_from is None:
                     resumed = run.folder if run.continues else None

@@ -40,7 +40,7 @@ class Stopwatch:
 def describe(data: str, prepared: PreparedData, backend: Backend) -> Figures:
     """The figures of the data. Take them before training: the source may be gone by its end."""
     config, engine = prepared.config, backend.df_engine
-    source = open_source(data, engine, config.source, backend._storage_options)
+    source = open_source(data, engine, config.source, backend.storage_options)
     # An option that changes nothing is not worth a line.
     plain = SourceOptions().model_dump() | {"skip_rows": 0, "escape": ""}
     plain |= dict.fromkeys(("totals_row", "units_row", "skip_spaces"), False)
