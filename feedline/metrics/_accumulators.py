@@ -234,18 +234,18 @@ class RocAuc:
             self._take(keys, counts)
 
     def _take(self, keys: np.ndarray, counts: np.ndarray) -> None:
-        keys = np.concatenate([self._keys, keys])
+        keys, counts = np.concatenate([self._keys, keys]), np.concatenate([self._counts, counts], axis=1)
         if not len(keys):
             return
-        order = np.argsort(keys, kind="stable")
-        keys, counts = keys[order], np.concatenate([self._counts, counts], axis=1)[:, order]
-        while True:
-            keys = keys >> self._dropped_bits << self._dropped_bits
-            starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
-            if len(starts) <= self._limit:
-                break
+        # With its place in the low bits, a key sorts several times as fast as `argsort` would sort it.
+        placed = np.sort(keys.astype(np.uint64) << np.uint64(32) | np.arange(len(keys), dtype=np.uint64))
+        keys, order = (placed >> np.uint64(32)).astype(np.uint32), placed.astype(np.uint32)
+        changes = keys[1:] ^ keys[:-1]
+        while np.count_nonzero(changes >> self._dropped_bits) >= self._limit:
             self._dropped_bits += 1
-        self._keys, self._counts = keys[starts], np.add.reduceat(counts, starts, axis=1)
+        starts = np.flatnonzero(np.concatenate([[1], changes >> self._dropped_bits]))
+        self._keys = keys[starts] >> self._dropped_bits << self._dropped_bits
+        self._counts = np.add.reduceat(counts.take(order, axis=1), starts, axis=1)
 
     def _rates(self) -> np.ndarray | None:
         """The false and true positive rates at each threshold, from (0, 0) to (1, 1)."""

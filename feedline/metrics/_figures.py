@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.metrics._accumulators import Accumulator, ClassCounts, Histogram, Weights
+from feedline.metrics._accumulators import Accumulator, ClassCounts, Histogram, Mean, Weights
 from feedline.metrics._metric import Metric
 from feedline.metrics._readers import Reader, logit
 
@@ -144,6 +144,21 @@ class _Reliability:
         groups = (sums[0].cumsum() - sums[0] / 2) * _CALIBRATION_POINTS // sums[0].sum()
         rows, predicted, observed = np.add.reduceat(sums, np.unique(groups, return_index=True)[1], axis=1)
         return {"predicted": (predicted / rows).tolist(), "observed": (observed / rows).tolist()}
+
+
+class OutOfRange(Metric):
+    """The share of targets that are too large for their tensor, or None if there are none."""
+
+    def values(self, output: np.ndarray, target: np.ndarray) -> Any:
+        return np.abs(target) >= np.finfo(np.float32).max
+
+    def new_accumulator(self, reader: Reader) -> Accumulator:
+        return _MeanIfAny()
+
+
+class _MeanIfAny(Mean):
+    def result(self) -> float | None:
+        return super().result() or None
 
 
 class Residuals(Metric):

@@ -78,6 +78,9 @@ class MetricSet:
         tallies = self._reported | (self._detailed if detail else {})
         return {"loss": self._loss.result()} | {name: tally.result() for name, tally in tallies.items()}
 
+    def figure(self, name: str) -> Any:
+        return self._figures[name].result() if name in self._figures else None
+
     def figures(self) -> dict[str, Any]:
         """The data of each chart or table, by name."""
         figures = {name: tally.result() for name, tally in self._figures.items()}

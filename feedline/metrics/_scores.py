@@ -120,9 +120,18 @@ class Scores:
                 details[name]["threshold"] = 0.5 if task.threshold is None else task.threshold
         return details
 
+    def concerns(self) -> list[str]:
+        """What makes these scores less than exact."""
+        return [
+            f"The target {name!r} has values so far from its training rows' that float32 cannot hold the distance, so "
+            "its errors are larger than is reported. If they stand for missing values, list them in `source.na_values`."
+            for name, each in self._sets.items()
+            if each.figure("out_of_range")
+        ]
+
     def estimates(self) -> dict[str, Estimate]:
         """With `detail`, each output's headline metric. Subtract those of two models that saw the same rows."""
-        return {name: headline.model.estimate(self._value(name)) for name, headline in self._headlines.items()}
+        return {name: headline.estimate(self._value(name)) for name, headline in self._headlines.items()}
 
     def _value(self, output: str) -> float | None:
         return self._sets[output].result(detail=True)[self._headlines[output].name]

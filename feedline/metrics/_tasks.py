@@ -29,7 +29,7 @@ from feedline.metrics._catalog import (
     Recall,
     TopKAccuracy,
 )
-from feedline.metrics._figures import Calibration, Confusion, PerClass, Residuals
+from feedline.metrics._figures import Calibration, Confusion, OutOfRange, PerClass, Residuals
 from feedline.metrics._readers import Pair, Reader, View, as_array, below_largest, log_softmax, logit, sigmoid, softmax
 from feedline.preprocessing import Feature
 
@@ -304,7 +304,7 @@ class NumberTask(TensorTask):
         return super().built_in() | {"r2": R2()}
 
     def figures(self, *, detail: bool) -> dict[str, Any]:
-        return {"residuals": Residuals(self.feature.metadata["std"] or 1.0)}
+        return {"residuals": Residuals(self.feature.metadata["std"] or 1.0), "out_of_range": OutOfRange()}
 
     def calibrate(self, output: np.ndarray, target: np.ndarray, weights: Weights) -> dict[str, Any]:
         # An interval holds a share of the rows, however much each of them weighs.

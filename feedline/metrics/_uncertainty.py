@@ -22,8 +22,8 @@ from feedline.metrics._tasks import Task
 
 _GROUPS = 32
 _GROUP_KEY = derive_key("jackknife")
-_WAITING_VALUES = 1 << 16
-_SCORES_IN_GROUP = 2048
+_WAITING_VALUES = 1 << 17
+_SCORES_IN_GROUP = 1024
 """Ranks this coarse show the spread, and keep the merging quick."""
 
 
@@ -88,10 +88,11 @@ class Jackknife:
         if self._waiting:
             row_ids, weights, *summands = map(np.concatenate, zip(*self._waiting, strict=True))
             self._waiting, self._waiting_values = [], 0
-            groups = keyed_hash(row_ids, _GROUP_KEY) % np.uint64(_GROUPS)
-            for group in np.unique(groups).tolist():
-                rows = np.flatnonzero(groups == group)
-                self._group(group).add(*(each[rows] for each in summands), weights=weights[rows])
+            groups = (keyed_hash(row_ids, _GROUP_KEY) % np.uint64(_GROUPS)).astype(np.uint8)
+            members = np.split(groups.argsort(kind="stable"), np.bincount(groups).cumsum())
+            for group, rows in enumerate(members):
+                if len(rows):
+                    self._group(group).add(*(each[rows] for each in summands), weights=weights[rows])
 
     def _group(self, group: int) -> Accumulator:
         if group not in self._groups:
@@ -113,34 +114,45 @@ class Headline:
     """One metric of one output, for the model and for the baseline."""
 
     def __init__(self, task: Task, name: str) -> None:
-        metric = task.metrics()[name]
-        self.task = task
-        self.name, self.higher_is_better, self.rows = name, bool(metric.higher_is_better), 0
-        self.model, self._baseline = Jackknife(metric, task), Jackknife(metric, task.without_threshold())
+        self.task, self.name, self.rows = task, name, 0
         self._naive = np.asarray(task.naive_output(), np.float32)[None]
+        # With few positives, average precision is too noisy to show that a good model is good. ROC AUC can.
+        self._deciding = "roc_auc" if name == "average_precision" else name
+        self._model, self._baseline = (
+            {each: Jackknife(task.metrics()[each], reader) for each in (name, self._deciding)}
+            for reader in (task, task.without_threshold())
+        )
 
     def add(self, output: np.ndarray, target: np.ndarray, weights: Weights, row_ids: np.ndarray) -> None:
         self.rows += len(target)
-        self.model.add(output, target, weights, row_ids)
-        self._baseline.add(self._naive, target, weights, row_ids)
+        for name, jackknife in self._model.items():
+            jackknife.add(output, target, weights, row_ids)
+            self._baseline[name].add(self._naive, target, weights, row_ids)
 
     def merged(self, others: list[Headline]) -> Headline:
-        merged = copy.deepcopy(self, {id(each._task): each._task for each in (self.model, self._baseline)})
+        merged = copy.deepcopy(self, {id(each): each for each in (self.task, self.task.feature)})
         for other in others:
             merged.rows += other.rows
-            merged.model.merge(other.model)
-            merged._baseline.merge(other._baseline)
+            for name, jackknife in merged._model.items():
+                jackknife.merge(other._model[name])
+                merged._baseline[name].merge(other._baseline[name])
         return merged
+
+    def estimate(self, value: float | None) -> Estimate:
+        return self._model[self.name].estimate(value)
 
     def result(self, value: float | None) -> dict[str, Any]:
         """`beats_baseline` is true only if the gap is beyond noise, and None if the rows are too few to tell."""
-        model, baseline = self.model.estimate(value), self._baseline.estimate()
-        sign = (model - baseline if self.higher_is_better else baseline - model).sign()
+        models = {name: each.estimate(value if name == self.name else None) for name, each in self._model.items()}
+        baselines = {name: each.estimate() for name, each in self._baseline.items()}
+        model, baseline = models[self.name], baselines[self.name]
+        sign = (models[self._deciding] - baselines[self._deciding]).sign()
+        better = 1 if self.task.metrics()[self._deciding].higher_is_better else -1
         return {
             "metric": self.name,
             "value": value,
             "margin": model.margin,
             "baseline": None if math.isnan(baseline.value) else baseline.value,
-            "beats_baseline": None if sign is None else sign > 0,
+            "beats_baseline": None if sign is None else sign == better,
             "rows": self.rows,
         }

@@ -248,7 +248,10 @@ class Predictor:
             detail: As for `batch_evaluation`.
             **source_options: As for `batch_predict`.
         """
-        return Scores.merge(self._evaluate(replace(self._scorer, detail=detail), data, source_options))
+        scores = Scores.merge(self._evaluate(replace(self._scorer, detail=detail), data, source_options))
+        for concern in scores.concerns():
+            warnings.warn(concern, FeedlineWarning, stacklevel=3)
+        return scores
 
     def _evaluate(
         self, asked: _scoring.Scorer, data: Any, options: Mapping[str, Any], weighted: bool = True

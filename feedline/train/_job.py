@@ -29,6 +29,7 @@ class Outcome:
     metadata: dict[str, Any]
     test_metrics: dict[str, Any] | None
     test_details: dict[str, Any] | None
+    test_concerns: list[str]
     weighted: list[str]
     """The outputs whose loss weighs their classes."""
     model: Model | None
@@ -84,6 +85,7 @@ class Job:
             metadata=model.metadata,
             test_metrics=scores.result() if scores else None,
             test_details=scores.details() if scores else None,
+            test_concerns=scores.concerns() if scores else [],
             weighted=model.objective().weighted_losses if isinstance(model, TorchModel) else [],
             model=None if context.on_ray or context.gpu is not None else model,
         )

@@ -123,6 +123,8 @@ class ModelTrainer:
                 facts = {"workers": workers, "restarts": executor.restarts, "seconds": time.perf_counter() - began}
                 record = self._record(job, outcome) | {"strategy": executor.strategy} | facts | origins
                 writer.finish(job.model.preprocessor, {WEIGHTS: outcome.weights}, record)
+        for concern in outcome.test_concerns:
+            warnings.warn(concern, FeedlineWarning, stacklevel=3)
         return outcome.history
 
     def get_model(self) -> Any:

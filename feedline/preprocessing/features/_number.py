@@ -15,6 +15,7 @@ from feedline._table import TIME_OF_DAY, Spelling, as_numbers, as_quantities, is
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, Metadata, TensorSpec, register_feature
 
 _LARGEST = float(np.finfo(np.float32).max)
+_STRAY = 1e25
 _MOST_CODES = 4096
 
 
@@ -136,6 +137,12 @@ class NumberFeature(Feature):
             found.append(f"is constant ({self.metadata['min']:g}) in the training rows")
         if self.metadata["infinite"]:
             found.append(f"has {self.metadata['infinite']:,} infinite values, which become its finite extremes")
+        ordinary, extreme = sorted((self.metadata["min"], self.metadata["max"]), key=abs)
+        if abs(extreme) > _STRAY * max(abs(ordinary), 1) and self.options.normalization not in ("log1p", "iq"):
+            found.append(
+                f"has a value of {extreme:g}, beside which the others cannot be told apart. If it stands for a missing "
+                "value, list it in `source.na_values`"
+            )
         return found
 
     @cached_property

@@ -119,7 +119,9 @@ def test_each_kind_of_trouble_is_named_and_nothing_else(tmp_path, capsys):
     [({"version": 99}, "newer Feedline"), ({"columns": 3}, "report.json is damaged"), ({"format": 0}, "is not a")],
 )
 def test_figures_that_cannot_be_read_are_named(run, change, message):
-    (run / "report.json").write_text(json.dumps(json.loads((run / "report.json").read_text()) | change))
+    stored = json.loads((run / "report.json").read_text())
+    del stored["integrity"]  # With it, any change is damage.
+    (run / "report.json").write_text(json.dumps(stored | change))
     with pytest.raises(CacheError, match=message):
         command("report", run)
 
