@@ -130,3 +130,34 @@ def test_what_compare_cannot_do_or_know_is_said(run):
     assert "no output in common" in run(f"compare run {folder}/run --data new.csv", 2).err
     assert "at least two runs" in run("compare run --data new.csv", 2).err
     assert "metric 'roc_auc'" in run("compare run run --data new.csv --metric roc_auc", 2).err
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "rows", "warning"),
+    [
+        ("loss", 1e160, "all", None),
+        ("loss", 1e160, "old.csv", "Column 'loss' has a value of 1e+160"),
+        ("loss", 1e160, "new.csv", "The target 'loss' has values so far from its training rows'"),
+        ("risk", -3.4e38, "old.csv", "Column 'risk' has a value of -3.4e+38"),
+        ("risk", -3.4e38, "new.csv", None),
+    ],
+)
+def test_extreme_numbers_give_finite_results_and_are_named(run, column, value, rows, warning):
+    for name in ("old.csv", "new.csv"):
+        frame = pd.read_csv(name, nrows=100)[["risk", "loss"]]
+        if rows == "all":
+            frame[column] *= value
+        elif rows == name:
+            frame.loc[3, column] = value
+        frame.to_csv(name, index=False)
+    Path("c.yaml").write_text("{input_features: [{name: risk, type: number}], output_features: [{name: loss}]}")
+    out, err = run("train old.csv --validation-set new.csv --test-set new.csv --config c.yaml --out run --json")
+    found = json.loads(out)["test"]["loss"]
+    assert np.isfinite([each for each in found.values() if each is not None]).all()
+    assert not re.search(r"\b(nan|inf)\b", Path("run/report.html").read_text())
+    assert warning in err if warning else "na_values" not in err
+    if rows == "all":
+        predicted = feedline.load("run").batch_predict(frame).loss_predictions
+        assert found["rmse"] == pytest.approx(
+            metrics.root_mean_squared_error(frame.loss / value, predicted / value) * value
+        )
