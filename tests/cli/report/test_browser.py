@@ -72,4 +72,4 @@ def test_users_text_stays_text_and_fits_the_window(tmp_path):
         assert seen.pop("title") == f"Predicting {TARGET}"
         assert sorted(seen.pop("cards")) == sorted([*NAMES, TARGET, r"bell\x07\u202e"])
         assert set(seen.pop("labels")) == set(NAMES)
-        assert seen == {"active": 0, "requests": 0, "overflow": 0, "blank": 0, "charts": 3}
+        assert seen == {"active": 0, "requests": 0, "overflow": 0, "blank": 0, "charts": 4}
