@@ -20,7 +20,7 @@ _SORTED_AT_ONCE = 1 << 16
 
 
 class Accumulator(Protocol):
-    add: Any
+    def add(self, *summands: Any, **options: Any) -> None: ...
 
     def merge(self, other: Any) -> None: ...
 

@@ -215,7 +215,7 @@ class AUC(Metric):
     reads = "scores"
 
     def __init__(self, threshold_num: int | None = None) -> None:
-        pass
+        """`threshold_num` is accepted for programs that were written for Orca."""
 
     def values(self, output: np.ndarray, target: np.ndarray) -> Any:
         if output.shape[1:] == (2,) and target.size == len(output):

@@ -76,7 +76,7 @@ class Decoder:
         return settled
 
     def outputs(self, model_output: Any) -> dict[str, Any]:
-        """What a model returned, checked, by output name."""
+        """`model_output`, which is what a model returned, checked and by output name."""
         if self._is_array(model_output) and len(self.tasks) == 1:
             model_output = dict.fromkeys(self.tasks, model_output)
         if not isinstance(model_output, Mapping):
@@ -91,20 +91,20 @@ class Decoder:
         return {name: self._shaped(name, model_output[name]) for name in self.tasks}
 
     def target(self, name: str, output: Any, batch: Mapping[str, Any]) -> Any:
-        """The true values for one output, in the type that a loss receives."""
+        """The true values of the output `name` in `batch`, in the type that a loss receives beside `output`."""
         target = self._as_target(name, output, batch[name])
         if len(target) != len(output):
             raise ConfigError(f"The model returned {len(output)} rows of {name!r} for a batch of {len(target)}.")
         return target
 
     def raw(self, name: str, output: Any) -> np.ndarray:
-        """One output as its task reads it: an array of floats, with classes as logits."""
+        """The `output` called `name` as its task reads it: an array of floats, with classes as logits."""
         array = as_array(output)
         array = array if array.dtype.kind == "f" else array.astype(np.float32)
         return logit(array) if name in self.probabilities else array
 
     def predictions(self, model_output: Any) -> dict[str, pa.Array]:
-        """`<name>_predictions` in the user's own labels and units, and `<name>_probability` for classes."""
+        """From `model_output`: `<name>_predictions` in the user's units, and `<name>_probability` for classes."""
         raw = {name: self.raw(name, output) for name, output in self.outputs(model_output).items()}
         return {
             f"{name}_{suffix}": _unless_nan(column, output)
@@ -113,7 +113,7 @@ class Decoder:
         }
 
     def mean_loss(self, name: str, output: Any, target: Any, batch: Mapping[str, Any]) -> tuple[float, float]:
-        """One output's loss on a batch, and what that is a mean over."""
+        """The loss of the `output` called `name` against `target`, and what that is a mean over in `batch`."""
         mean, task = Mean(), self.tasks[name]
         mean.add(task.losses(self.raw(name, output), target), weights=task.loss_weights(batch))
         return mean.result() or 0.0, mean.count

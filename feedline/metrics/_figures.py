@@ -60,7 +60,7 @@ class _Matrix(Histogram):
 
     def result(self) -> Any:
         counts = self.counts.reshape(len(self._labels), -1)
-        used = counts.any(axis=0) | counts.any(axis=1)
+        used = counts.sum(axis=0) + counts.sum(axis=1) > 0
         size = len(counts) - 2 + int(used[-2:].sum())
         return {"labels": self._labels[:size], "counts": counts[:size, :size].tolist()}
 

@@ -75,7 +75,7 @@ class Objective(Decoder):
         return (losses.reshape(len(target), -1).mean(1) * losses.new_tensor(weights)).mean()
 
     def loss(self, model_output: Any, batch: Mapping[str, Any]) -> Tensor:
-        """The mean over rows, summed over outputs."""
+        """The loss of `model_output` on `batch`: the mean over rows, summed over outputs."""
         first, *others = (
             self.loss_of(name, output, self.target(name, output, batch), self.tasks[name].loss_weights(batch))
             for name, output in self.outputs(model_output).items()
@@ -83,7 +83,7 @@ class Objective(Decoder):
         return sum(others, first)
 
     def loss_weight(self, batch: Mapping[str, Any]) -> float:
-        """What `loss` is a mean over: the rows, unless a lone output's loss weights or ignores classes."""
+        """What `loss` is a mean over in `batch`: the rows, unless a lone output's loss weights or ignores classes."""
         name, *others = self.tasks
         rows = len(batch[name])
         return rows if others or self._row_losses else weight_of(self._losses[name], torch.as_tensor(batch[name]), rows)
@@ -100,7 +100,7 @@ class Objective(Decoder):
         return loss * len(target) / total if total else 0.0, total
 
     def readable(self, name: str, output: Tensor) -> Tensor:
-        """One output as its task reads it: on the CPU, and with classes as logits."""
+        """The `output` called `name` as its task reads it: on the CPU, and with classes as logits."""
         return torch.from_numpy(self.raw(name, output))
 
     def _is_array(self, value: Any) -> bool:

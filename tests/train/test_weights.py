@@ -122,6 +122,16 @@ def test_workers_train_the_weighted_model_of_one_process(strategy, weighted):
     assert history["validation_loss"] == pytest.approx(expected["validation_loss"], 1e-5)
 
 
+@pytest.mark.parametrize("model", ["network", "gbm"])
+def test_each_model_type_learns_the_weighted_mean(backend, model):
+    frame = pd.DataFrame({"x": FRAME.x, "y": 10.0 * (FRAME.index % 2)}).eval("w = 1 + 1.8 * y")
+    data = backend.preprocess(frame, {"output_features": [{"name": "y", "type": "number", "weight_column": "w"}]})
+    trained = backend.create_trainer(model=model, epochs=8)
+    trained.train(data.train, data.validation)
+    predicted = backend.create_predictor(trained.get_model(), data.preprocessor).batch_predict(data.test)
+    assert predicted.y_predictions.mean() == pytest.approx(9.5, abs=1)
+
+
 def test_a_row_without_a_weight_is_dropped_and_a_negative_one_is_named(backend):
     config = {"output_features": OUTPUTS[:1]}
     assert backend.preprocess(FRAME.assign(w=FRAME.w.mask(FRAME.index < 3)), config).dropped == {

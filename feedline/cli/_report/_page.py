@@ -51,7 +51,7 @@ def render(run: Run) -> str:
 
 
 def _leading_metric(metrics: Mapping[str, Any], headline: str | None) -> str:
-    return next((name for name in (headline, "roc_auc", *metrics) if name in metrics and name != "loss"), "loss")
+    return next((name for name in (headline or "", "roc_auc", *metrics) if name in metrics and name != "loss"), "loss")
 
 
 def _tile_metrics(run: Run, output: str) -> list[str]:

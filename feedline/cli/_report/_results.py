@@ -41,7 +41,7 @@ def _verdict(run: Run, output: Feature) -> Html | None:
 def _figures(run: Run, output: Feature) -> Iterator[Html | None]:
     details = run.details.get(output.name, {})
     metrics = _metrics(run, output.name, details)
-    matrix = details.get("confusion")
+    matrix: Any = details.get("confusion")
     confusion = matrix and figure(
         "Confusion matrix",
         _charts.confusion(**matrix),
@@ -57,7 +57,7 @@ def _figures(run: Run, output: Feature) -> Iterator[Html | None]:
         positives = sum(matrix["counts"][1])
         chosen = (found / positives, found / (found + false_alarms)) if found else None
         chart = _charts.precision_recall(
-            details["precision_recall"], positives / sum(map(sum, matrix["counts"])), chosen
+            details["precision_recall"], positives / sum(sum(row) for row in matrix["counts"]), chosen
         )
         yield figure(
             "Precision-recall curve", chart, f"for {matrix['labels'][1]!r}" + "; the dot is the threshold" * bool(found)
