@@ -14,6 +14,7 @@ from feedline._workers._placement import check_feasible, check_not_client
 from feedline._workers._ray_group import RayGroup, explaining_pickling
 from feedline._workers._relay import RelayConfig
 from feedline._workers._scaling import Scaling
+from feedline._workers._signals import SignalGuard
 
 __all__ = [
     "Backend",
@@ -28,6 +29,7 @@ __all__ = [
     "Restarted",
     "Returned",
     "Scaling",
+    "SignalGuard",
     "TorchConfig",
     "TrainingInterrupted",
     "Worker",

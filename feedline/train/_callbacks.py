@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from feedline._storage import Location
@@ -170,7 +171,7 @@ class Callbacks:
             names = listed(type(each).__name__ for each in mains)
             raise ConfigError(f"At most one MainCallback may replace the step, but there are {len(mains)}: {names}.")
         others = [each for each in given if isinstance(each, Callback) and not isinstance(each, MainCallback)]
-        self.hooks = Hooks(*mains, others=others)  # type: ignore[misc]
+        self.hooks = Hooks(mains[0] if mains else MainCallback(), others)
         self._on_driver: list[TrainingCallback] = [each for each in given if hasattr(each, "handle_result")]
 
     @contextlib.contextmanager
@@ -186,7 +187,7 @@ class Callbacks:
             for callback in self._on_driver:
                 takes_info = inspect.getfullargspec(callback.start_training).varkw
                 callback.start_training(logdir=logdir, config=config, **info if takes_info else {})
-                started.push(lambda error, *_, each=callback: _finish(each, error))  # type: ignore[misc]
+                started.push(partial(_finish, callback))
             yield
 
     def announce(self, reports: list[dict[str, Any]]) -> None:
@@ -194,5 +195,5 @@ class Callbacks:
             callback.handle_result([dict(report) for report in reports])
 
 
-def _finish(callback: TrainingCallback, error: type[BaseException] | None) -> None:
+def _finish(callback: TrainingCallback, error: type[BaseException] | None, *_: object) -> None:
     callback.finish_training(error=error is not None)

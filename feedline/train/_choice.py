@@ -56,7 +56,7 @@ class ModelChoice:
             section, version = _continuing(section, earlier, start_from, preprocessor), earlier["version"]
         name = section.get("type", DEFAULT_TYPE)
         # A checkpoint that names no model is of version 1 of one of the two types that there were.
-        first = {"type": name if name == USER_TYPE else DEFAULT_TYPE, "version": 1, "options": {}}
+        first: dict[str, Any] = {"type": name if name == USER_TYPE else DEFAULT_TYPE, "version": 1, "options": {}}
         saved = checkpoint.info.get("model", first) if checkpoint else None
         if saved and saved["type"] == name:
             version = saved["version"]

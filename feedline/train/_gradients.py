@@ -44,7 +44,7 @@ class GradientExchange:
         sizes = [parameter.numel() for parameter in parameters]
         wide = any(parameter.dtype == torch.float64 for parameter in parameters)
         self._buffer = torch.zeros(
-            sum(sizes) + len(StepTotals._fields) + 2 * len(sizes),
+            sum(sizes) + len(StepTotals.__annotations__) + 2 * len(sizes),
             dtype=torch.float64 if wide else torch.float32,
             device=parameters[0].device if parameters else None,
         )

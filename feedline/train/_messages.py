@@ -40,7 +40,7 @@ class EpochEnded:
     """The figures over all workers, with `epoch` (from 1) and `train_loss`."""
     by_rank: Round | None = None
     """Each worker's own, if they differ."""
-    seconds: float | None = None
+    seconds: float = 0.0
     """If the record has none."""
     checkpoint: Checkpoint | None = None
     """To be kept even if a callback fails on this epoch."""

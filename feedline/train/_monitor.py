@@ -9,10 +9,10 @@ from typing import Any, Self
 from feedline._storage import Location
 from feedline._support.extras import require
 from feedline._support.progress import Stage, listening, stage
-from feedline._workers import Restarted, Returned, WorkerGroup
+from feedline._workers import Restarted, Returned, SignalGuard, WorkerGroup
 from feedline.runs import Checkpoint
 from feedline.train._callbacks import Callbacks
-from feedline.train._lockstep import Lockstep
+from feedline.train._functions._lockstep import Lockstep
 from feedline.train._messages import (
     EpochEnded,
     ItemsWanted,
@@ -24,7 +24,6 @@ from feedline.train._messages import (
     SaveFile,
     stamp,
 )
-from feedline.train._signals import SignalGuard
 
 logger = logging.getLogger("feedline")
 

@@ -12,8 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from feedline import train
 from feedline.errors import ConfigError, TrainingError
-from feedline.train import _lockstep
-from feedline.train._functions import _worker
+from feedline.train._functions import _lockstep, _worker
 from tests.train import problem
 from tests.train.own_loop import ROWS, descend, from_shard, single_process_weights
 from tests.train.processes import first_time

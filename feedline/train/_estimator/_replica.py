@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ class Replica:
             keep(arrays if isinstance(runner.output, list | tuple) else arrays[0])
 
         runner.hooks = hooks
-        runner.infer("pred", batches, collect, describe=lambda *done: Progress("Predicting", *done, "steps"))
+        runner.infer("pred", batches, collect, describe=partial(Progress, "Predicting", unit="steps"))
 
     def validate(self, batches: Iterable[Any], steps: int | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
         """The figures over all workers, and this worker's."""
@@ -85,7 +86,7 @@ class Replica:
             return {"val_loss": results.pop("loss")} | results | {"num_samples": rows, "batch_count": batch_count}
 
         began = time.perf_counter()
-        runner.infer("val", batches, collect, steps, lambda *done: Progress("Evaluating", *done, "steps"))
+        runner.infer("val", batches, collect, steps, partial(Progress, "Evaluating", unit="steps"))
         runner.timers.add("validation", time.perf_counter() - began)
         shares, rows, batch_counts = zip(*runner.collectives.gather((metrics, counts.rows, counts.steps)), strict=True)
         if not sum(rows):

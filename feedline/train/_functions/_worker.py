@@ -16,8 +16,8 @@ from feedline.loader import Shard, SharedTable
 from feedline.runs import Checkpoint
 from feedline.train._devices import for_driver
 from feedline.train._functions._keeping import CheckpointStrategy
+from feedline.train._functions._lockstep import reset_lockstep, send_in_step
 from feedline.train._functions._stragglers import refusing_lone_collectives
-from feedline.train._lockstep import reset_lockstep, send_in_step
 from feedline.train._messages import Reported, Saved, SavedAlone, stamp
 
 

@@ -230,6 +230,6 @@ class _ClassAccuracy(Mean):
     def new_tally(self) -> _ClassAccuracy:
         return _ClassAccuracy()
 
-    def add(self, output: Any, target: Any = None) -> None:
+    def add(self, output: Any, target: Any) -> None:  # type: ignore[override]
         if getattr(output, "ndim", 0) == 2 and getattr(target, "shape", None) == output.shape[:1]:
             self.add_mean(float((output.argmax(1) == target).double().mean()), len(output))

@@ -2,12 +2,15 @@ import itertools
 import os
 
 import pytest
+import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from feedline.errors import ConfigError, DataError
 from feedline.train import Dataset, TorchTrainer
+from feedline.train._streams._trainer import _ClassAccuracy
 from tests.train.estimator import task
+from tests.train.estimator.test_batches import Alone
 
 X, Y = task.tensors(task.frame())
 CREATORS = {"model_creator": task.model, "optimizer_creator": task.optimizer, "loss_creator": nn.BCELoss}
@@ -78,3 +81,10 @@ def test_loaders_and_streams_on_two_workers(forked_workers, tmp_path):
 def test_a_wrong_option_is_named(options, message):
     with pytest.raises(ConfigError, match=message):
         TorchTrainer(**CREATORS | {"data_creator": None} | options)
+
+
+def test_the_accuracy_is_over_all_rows_of_batches_of_any_size():
+    logits, classes = torch.tensor([[2.0, 1.0], [0.0, 1.0], [3.0, 0.0], [0.0, 5.0]]), torch.tensor([0, 1, 0, 0])
+    batches = DataLoader(TensorDataset(logits, classes), 3)
+    alone = Alone(lambda config: nn.PReLU(), nn.CrossEntropyLoss, {"accuracy": _ClassAccuracy()})
+    assert alone.evaluate(lambda config, size: batches)["accuracy"] == 0.75
