@@ -19,6 +19,7 @@ from feedline.preprocessing import ROW
 INHERITED = -1
 """The member to which a warm start's trees belong: all of them."""
 
+_MOST_GROWTH = 3
 _BATCH_CELLS = 1 << 21
 _LARGEST_BATCH = 1 << 15
 _CELLS_FOR_THREADS = 1 << 18
@@ -37,6 +38,11 @@ class Member:
     noise: float = 0.0
     """The deviation of a random factor on each gradient. It keeps trees from all choosing the same splits."""
     sees_linear_model: bool = True
+    doubling_round: float = 300
+
+    def rate_at(self, done: int) -> float:
+        """The rate grows: a noisy table stops while the steps are small, and one that goes on can take larger ones."""
+        return self.learning_rate * min(1 + done / self.doubling_round, _MOST_GROWTH)
 
 
 def batch_rows(training: Training, dataset: Dataset, width: int) -> int:
@@ -111,7 +117,7 @@ class Grower:
             chances[-len(self.binning.linear["cuts"]) :] = 0
         shard.matrix.set_info(feature_weights=chances)
         parameters = {
-            "eta": own.learning_rate / members,
+            "eta": own.rate_at(rounds.start) / members,
             "max_depth": own.max_depth,
             "colsample_bynode": own.colsample,
             "lambda": own.l2,

@@ -25,12 +25,11 @@ from feedline.preprocessing import Preprocessor
 
 _MEMBERS = (
     Member(max_depth=6, learning_rate=0.05, sees_linear_model=False),
-    Member(max_depth=4, learning_rate=0.05, l2=3, noise=0.7),
-    Member(max_depth=8, learning_rate=0.03, l2=3, colsample=0.3),
+    Member(max_depth=5, learning_rate=0.05, l2=3, min_child_weight=0.1, noise=1),
 )
-_LONE_MEMBER = Member(max_depth=6, learning_rate=0.1)
+_LONE_MEMBER = Member(max_depth=6, learning_rate=0.08)
 _MANY_ROWS = 100_000
-"""With more, members would multiply the time and gain little."""
+"""With more, a second member would double the time and gain little."""
 _CHECKPOINT_SHARE = 0.03
 """Of the time, by default. Each checkpoint holds all the trees so far."""
 
@@ -69,7 +68,7 @@ class BoostedTrees(Model):
         return [f"Trees cannot use {listed(unusable)}, so gbm does without. The type network can."] if unusable else []
 
     def preferred_settings(self, *, rows: int, validated: bool) -> dict[str, int | None]:
-        rounds = {"epochs": 3000 if validated else 300, "early_stop": 100}
+        rounds = {"epochs": 1500 if validated else 300, "early_stop": 100}
         return {"batch_size": None} | {name: -(-each // self.options.rounds_per_epoch) for name, each in rounds.items()}
 
     def fit(self, training: Training) -> None:
@@ -127,7 +126,8 @@ class BoostedTrees(Model):
     def _members(self, training: Training) -> list[Member]:
         count = self.options.members or (1 if len(training.training_set) > _MANY_ROWS else len(_MEMBERS))
         given = self.options.model_dump(exclude={"members", "rounds_per_epoch"}, exclude_none=True)
-        given |= training.settings.model_dump(include={"learning_rate"}, exclude_none=True)
+        if rate := training.settings.learning_rate:
+            given |= {"learning_rate": rate, "doubling_round": math.inf}
         return [replace(each, **given) for each in (_MEMBERS[:count] if count > 1 else [_LONE_MEMBER])]
 
     def _boost(self, training: Training, grower: Grower, shards: list[Shard]) -> None:
@@ -158,7 +158,7 @@ class BoostedTrees(Model):
             booster = grower.grow(member, rounds, show)
             for shard in shards:
                 shard.add(member, booster)
-            self._trees.append((member, bytes(booster.save_raw())))
+            self._trees.append((member, bytes(booster.save_raw("json"))))
         validation = None
         if training.validation_set:
             own = shards[1].add_to(Scores(self.decoder(), training.settings.metrics), self._targets)
@@ -169,5 +169,5 @@ class BoostedTrees(Model):
             step=rounds.stop,
             train_loss=float(np.sum(losses / weights)),
             validation=validation,
-            learning_rate=grower.members[0].learning_rate,
+            learning_rate=grower.members[0].rate_at(rounds.start),
         )

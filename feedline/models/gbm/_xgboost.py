@@ -49,7 +49,8 @@ def open_trees(saved: bytes, threads: int = 1) -> Any:
 
 def join_trees(groups: Sequence[bytes]) -> bytes:
     """One booster that gives the sum of these. XGBoost can slice a model but not join two, so this edits its JSON."""
-    documents = (pydantic_core.from_json(open_trees(each).save_raw("json")) for each in groups)
+    texts = (each if each.startswith(b'{"') else open_trees(each).save_raw("json") for each in groups)
+    documents = map(pydantic_core.from_json, texts)
     joined = next(documents)
     forest = joined["learner"]["gradient_booster"]["model"]
     for document in documents:
