@@ -26,6 +26,7 @@ for command in (
     _models.train,
     _judging.evaluate,
     _judging.compare,
+    _judging.explain,
     _models.predict,
     _models.report,
     _shipping.export,

@@ -1,10 +1,11 @@
-"""The commands `evaluate` and `compare`, and how results are printed."""
+"""The commands `evaluate`, `compare` and `explain`, and how results are printed."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from feedline._support.messages import percent
 from feedline.cli._console import print_json, print_table, working
 from feedline.cli._flags import Creator, Data, Json, Reading, Run, Running
 from feedline.cli._report._headline import margin_text, metric_name, summary, verdicts, with_margin
@@ -13,6 +14,8 @@ from feedline.cli._report._words import counted, number, short
 Metrics = Mapping[str, Mapping[str, Any]]
 
 _CLASSES_SHOWN = 30
+_INPUTS_SHOWN = 30
+_BAR_WIDTH = 30
 
 
 def evaluate(
@@ -67,6 +70,32 @@ def compare(
     for output, ranking in compared["outputs"].items():
         print(f"{output}, on the same {counted(compared['rows'], 'row')}, with 95% confidence intervals:")
         _print_ranking(ranking, [bool(each["trained_on_these_rows"]) for each in compared["runs"]])
+
+
+def explain(
+    run: Run,
+    data: Data,
+    rows: Annotated[int | None, Option(help="How many rows to sample. By default 2,048, or fewer if wide.")] = None,
+    model: Creator = None,
+    as_json: Json = False,
+    *,
+    running: Running,
+    reading: Reading,
+) -> None:
+    """Show how much each input matters to a run's predictions. The data needs no target."""
+    from feedline.predict import load
+
+    with working(), running.make_backend() as backend:
+        importances = load(run, model, backend=backend).explain(data, rows=rows, **reading.options())
+    if as_json:
+        print_json(importances)
+        return
+    for output, shares in importances.items():
+        print(f"Importance for {output}: each input's share of how far the predictions move when it is shuffled.")
+        ranked, largest = list(shares.items()), max(shares.values()) or 1.0
+        lines = [(name, f"{percent(share):>6}", "#" * round(_BAR_WIDTH * share / largest)) for name, share in ranked]
+        print_table(("input", " share", ""), lines[:_INPUTS_SHOWN])
+        print(f"--json gives the other {len(ranked) - _INPUTS_SHOWN:,} too.\n" * (len(ranked) > _INPUTS_SHOWN))
 
 
 def print_headlines(details: Metrics) -> None:

@@ -117,6 +117,7 @@ def predict(
     interval: Annotated[
         float | None, Option(metavar="SHARE", help="Add bounds that hold this share of true numbers, such as 0.9.")
     ] = None,
+    explain: Annotated[int | None, Option(metavar="N", help="Add each row's N main reasons, with effects.")] = None,
     model: Creator = None,
     as_json: Json = False,
     *,
@@ -135,6 +136,7 @@ def predict(
             probabilities=probabilities,
             top_k=top_k,
             interval=interval,
+            explain=explain,
             **reading.options(),
         )
     if as_json:

@@ -16,6 +16,7 @@ import numpy as np
 from feedline._execution import Handle, Shared
 from feedline._storage import Location
 from feedline._support.messages import listed
+from feedline._support.options import check_whole
 from feedline._table import cut
 from feedline.cache import Cache, Layout, temporary_folder
 from feedline.engine import DataFrameEngine, Frame, PandasEngine
@@ -24,6 +25,7 @@ from feedline.loader import Dataset, share_sizes
 from feedline.metrics import Scores
 from feedline.models import Model, as_model
 from feedline.predict import _scoring
+from feedline.predict._importance import Sampling, importances
 from feedline.predict._output import Output
 from feedline.predict._records import encode_records, stack_rows
 from feedline.predict._shift import warn_of_shifts
@@ -113,6 +115,7 @@ class Predictor:
         probabilities: bool = False,
         top_k: int | None = None,
         interval: float | None = None,
+        explain: int | None = None,
     ) -> dict[str, Any]:
         """One row's predictions, as plain values. It runs in this process, and needs no engine.
 
@@ -121,8 +124,11 @@ class Predictor:
             probabilities: Whether to add `<output>_probabilities_<label>` for each class.
             top_k: How many of the likeliest classes to add, as `<output>_top_<n>` and `<output>_top_<n>_probability`.
             interval: For a number, the share of true values that `<output>_lower` to `<output>_upper` is to hold.
+            explain: How many inputs to name, as `<output>_reason_<n>`, with each one's `<output>_reason_<n>_effect`.
         """
-        return self.predict_records([record], probabilities=probabilities, top_k=top_k, interval=interval)[0]
+        return self.predict_records(
+            [record], probabilities=probabilities, top_k=top_k, interval=interval, explain=explain
+        )[0]
 
     def predict_records(
         self,
@@ -131,6 +137,7 @@ class Predictor:
         probabilities: bool = False,
         top_k: int | None = None,
         interval: float | None = None,
+        explain: int | None = None,
     ) -> list[dict[str, Any]]:
         """`predict_record` for each of `records`, in order, but scored in batches. It touches no file.
 
@@ -139,9 +146,10 @@ class Predictor:
             probabilities: Whether to add `<output>_probabilities_<label>` for each class.
             top_k: How many of the likeliest classes to add, as `<output>_top_<n>` and `<output>_top_<n>_probability`.
             interval: For a number, the share of true values that `<output>_lower` to `<output>_upper` is to hold.
+            explain: How many inputs to name, as `<output>_reason_<n>`, with each one's `<output>_reason_<n>_effect`.
         """
         rows = encode_records(self.preprocessor, records)
-        return self.predict_encoded(rows, probabilities=probabilities, top_k=top_k, interval=interval)
+        return self.predict_encoded(rows, probabilities=probabilities, top_k=top_k, interval=interval, explain=explain)
 
     def predict_encoded(
         self,
@@ -150,6 +158,7 @@ class Predictor:
         probabilities: bool = False,
         top_k: int | None = None,
         interval: float | None = None,
+        explain: int | None = None,
     ) -> list[dict[str, Any]]:
         """`predict_records` for a caller that reads each record itself, so that a bad one need not fail the rest.
 
@@ -158,8 +167,9 @@ class Predictor:
             probabilities: As for `predict_records`.
             top_k: As for `predict_records`.
             interval: As for `predict_records`.
+            explain: As for `predict_records`.
         """
-        scorer = self._scorer.asking(probabilities=probabilities, top_k=top_k, interval=interval)
+        scorer = self._scorer.asking(probabilities=probabilities, top_k=top_k, interval=interval, explain=explain)
         predicted: list[dict[str, Any]] = []
         for batch in stack_rows(self.preprocessor, rows, scorer.batch_size):
             columns = {name: column.to_pylist() for name, column in scorer.predictions(batch).items()}
@@ -175,6 +185,7 @@ class Predictor:
         probabilities: bool = False,
         top_k: int | None = None,
         interval: float | None = None,
+        explain: int | None = None,
         **source_options: Any,
     ) -> Frame | None:
         """A prediction for each row, in input order: the engine's frame, or None if it is written to `output`.
@@ -186,10 +197,11 @@ class Predictor:
             probabilities: Whether to add `<output>_probabilities_<label>` for each class.
             top_k: How many of the likeliest classes to add, as `<output>_top_<n>` and `<output>_top_<n>_probability`.
             interval: For a number, the share of true values that `<output>_lower` to `<output>_upper` is to hold.
+            explain: How many inputs to name, as `<output>_reason_<n>`, with each one's `<output>_reason_<n>_effect`.
             **source_options: Those of a config's `source` section, where this source differs from the training data.
         """
         keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(map(str, keep or ())))
-        asked = self._scorer.asking(probabilities=probabilities, top_k=top_k, interval=interval)
+        asked = self._scorer.asking(probabilities=probabilities, top_k=top_k, interval=interval, explain=explain)
         if clashes := [name for name in keep if name in asked.reserved_names]:
             raise ConfigError(f"Cannot keep {listed(clashes)}: the predictions have a column of that name.")
         target = None if output is None else Output.at(output, self._storage_options)
@@ -252,6 +264,34 @@ class Predictor:
         for concern in scores.concerns():
             warnings.warn(concern, FeedlineWarning, stacklevel=3)
         return scores
+
+    def explain(self, data: Any, *, rows: int | None = None, **source_options: Any) -> dict[str, dict[str, float]]:
+        """`{output: {input: importance}}`, largest first. An output's importances add up to one.
+
+        An input counts by how far the predictions move when its values are shuffled between the rows.
+
+        Args:
+            data: A source, or a part of prepared data. It needs no labels.
+            rows: How many of its rows to sample. By default 2,048, and fewer of a wide table.
+            **source_options: As for `batch_predict`.
+        """
+        if rows is not None:
+            check_whole("rows", rows, least=2)
+        engine, inputs = self._engine, self.preprocessor.inputs
+        with self._shared(self._scorer) as scorer, self._scratch() as scratch:
+            if isinstance(data, Dataset):
+                self._assert_usable(data)
+                sampling, dataset = Sampling.of(len(data), rows, len(inputs), self._row_bytes), engine.share(data)
+                parts = [engine.submit(partial(sampling.from_dataset, dataset, start)) for start, _ in sampling.ranges]
+            else:
+                staged, _ = self._stage(data, source_options, inputs, scratch)
+                sampling = Sampling.of(len(staged.blocks.rows), rows, len(inputs), self._row_bytes)
+                parts = submit_encoders(staged, inputs, sampling.ranges, partial(sampling.from_encoder, scorer))
+            if sampling.ranges[-1][1] < 2:
+                raise DataError("Importances need at least two rows. For one row's reasons, predict with `explain`.")
+            [sample] = engine.keep([engine.reduce(parts, sampling.pick)])
+            columns = list(dict.fromkeys(feature.column for feature in inputs))
+            return importances(scorer, columns, sample, sampling.rows, engine)
 
     def _evaluate(
         self, asked: _scoring.Scorer, data: Any, options: Mapping[str, Any], weighted: bool = True
@@ -323,11 +363,14 @@ class Predictor:
         ranges = cut(0, rows, -(-max(wanted, 1) // batch_size) * batch_size)
         return _Work(submit_encoders(staged, features, ranges, use), [stop - start for start, stop in ranges], nullable)
 
-    def _shares(self, dataset: Dataset, task: Callable[..., Any]) -> _Work:
+    def _assert_usable(self, dataset: Dataset) -> None:
         if dataset.preprocessor.digest != self.preprocessor.digest:
             raise ConfigError("This data was prepared with other statistics than the model's. Pass its source instead.")
         if not len(dataset):
             raise DataError(f"The {dataset.name} set has no rows.")
+
+    def _shares(self, dataset: Dataset, task: Callable[..., Any]) -> _Work:
+        self._assert_usable(dataset)
         engine, batch_size = self._engine, self._scorer.batch_size
         steps = dataset.steps(batch_size)
         shares = min(steps, max(engine.parallelism, len(dataset) * self._row_bytes // (4 * _TASK_BYTES)))

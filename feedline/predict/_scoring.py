@@ -5,6 +5,7 @@ import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,14 @@ import pandas as pd
 import pyarrow as pa
 
 from feedline._execution import Shared
+from feedline._support.options import check_whole
 from feedline._table import cut, to_pandas
 from feedline.cache import Tensors
 from feedline.loader import Dataset
 from feedline.metrics import Decoder, Detail, Scores
 from feedline.models import Model
 from feedline.predict._extras import Extra, extras_for
+from feedline.predict._reasons import Reasons
 from feedline.preprocessing import ROW, Encoder, Feature, RawColumns
 
 _LOOSE_TABLES = 8
@@ -31,19 +34,34 @@ class Scorer:
     batch_size: int
     detail: Detail = False
     extras: tuple[Extra, ...] = ()
+    reasons: Reasons | None = None
 
     def asking(
-        self, *, probabilities: bool = False, top_k: int | None = None, interval: float | None = None
+        self,
+        *,
+        probabilities: bool = False,
+        top_k: int | None = None,
+        interval: float | None = None,
+        explain: int | None = None,
     ) -> "Scorer":
         """The scorer that adds these columns."""
         extras = extras_for(self.decoder, self.model.preprocessor, probabilities, top_k, interval)
-        return replace(self, extras=extras) if extras else self
+        if explain is None:
+            return replace(self, extras=extras) if extras else self
+        check_whole("explain", explain, least=1)
+        reasons = replace(self._all_reasons, count=min(explain, len(self._all_reasons.columns)))
+        return replace(self, extras=extras, reasons=reasons)
+
+    @cached_property
+    def _all_reasons(self) -> Reasons:
+        return Reasons.of(self.model.preprocessor)
 
     @property
     def reserved_names(self) -> set[str]:
         """The columns that the predictions may have."""
         names = {f"{name}_{end}" for name in self.decoder.tasks for end in ("predictions", "probability")}
-        return names.union(*(extra.names for extra in self.extras))
+        reasons = map(self.reasons.names, self.decoder.tasks) if self.reasons else ()
+        return names.union(*(extra.names for extra in self.extras), *reasons)
 
     def predictions(self, batch: Mapping[str, np.ndarray]) -> dict[str, pa.Array]:
         """The prediction columns for a batch of tensors."""
@@ -54,13 +72,17 @@ class Scorer:
         for extra in self.extras:
             output = self.decoder.raw(extra.output, self.decoder.outputs(outputs)[extra.output])
             columns |= zip(extra.names, extra.columns(output), strict=True)
+        if self.reasons:
+            columns |= self.reasons.find(
+                self.model, self.decoder, self.model.inputs_of(batch), outputs, self.batch_size
+            )
         return columns
 
     def predict(self, batches: Iterable[Tensors]) -> pa.Table:
         """The predictions for these batches, and each row's `__row__`."""
         tables = (pa.table({ROW: batch[ROW], **self.predictions(batch)}) for batch in batches)
         joined = []
-        with _one_thread():
+        with one_thread():
             # Joined as they come, because each small table that is kept pins megabytes of torch's heap.
             while some := list(itertools.islice(tables, _LOOSE_TABLES)):
                 joined.append(pa.concat_tables(some).combine_chunks())
@@ -68,7 +90,7 @@ class Scorer:
         return pa.concat_tables(joined).combine_chunks()
 
     def evaluate(self, batches: Iterable[Tensors]) -> Scores:
-        with _one_thread():
+        with one_thread():
             return self.model.evaluate(batches, self.metrics, detail=self.detail)
 
     def batches(self, encoder: Encoder, features: Sequence[Feature]) -> Iterator[Tensors]:
@@ -79,7 +101,7 @@ class Scorer:
 
 
 @contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     """The engine supplies the parallelism; and a sum split between threads could round differently on each engine."""
     with restoring_threads():
         if torch := sys.modules.get("torch"):
