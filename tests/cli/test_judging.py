@@ -16,6 +16,8 @@ from feedline.cli import main
 from tests.linear_model import Linear
 from tests.stored.conftest import RELEASES
 
+pytestmark = pytest.mark.distributed  # They train, which is too slow for the quick suite.
+
 
 def loans(rows, seed):
     random = np.random.default_rng(seed)

@@ -106,6 +106,7 @@ def test_the_margin_does_not_depend_on_the_shards():
     assert details_of(*arguments)["headline"] == pytest.approx(details_of(*arguments, cuts=[])["headline"], abs=1e-12)
 
 
+@pytest.mark.distributed
 def test_the_margin_is_the_spread_over_fresh_samples_and_noise_beats_no_baseline():
     feature, found, noise = output_feature("binary", [True, False]), [], []
     for seed in range(40):

@@ -14,6 +14,8 @@ from feedline.runs import read_record
 from tests.linear_model import Linear
 from tests.stored.conftest import RELEASES
 
+pytestmark = pytest.mark.distributed  # They train, which is too slow for the quick suite.
+
 random = np.random.default_rng(0)
 FRAME = pd.DataFrame({"x": random.normal(size=1500), "w": random.integers(1, 4, 1500)})
 FRAME["amount"] = 3 * FRAME.x + random.normal(size=1500)
@@ -155,7 +157,6 @@ def test_intervals_cover_what_they_claim_on_real_tables(backend, linear, package
         assert covered == pytest.approx(level, abs=4 * (2 * level * (1 - level) / len(actual)) ** 0.5)
 
 
-@pytest.mark.distributed
 def test_workers_calibrate_and_judge_as_one_process_does(backend, data, linear, ray_session, tmp_path):
     found = []
     for name, each in {"alone": backend, "together": feedline.RayBackend(trainer={"num_workers": 2})}.items():

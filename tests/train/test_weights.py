@@ -52,6 +52,7 @@ def whole(dataset):
     return batch, FRAME.iloc[batch["__row__"]]
 
 
+@pytest.mark.distributed
 def test_the_weights_are_no_input_and_prediction_needs_none(weighted, backend, tmp_path):
     assert [each.name for each in weighted.preprocessor.inputs] == ["x"]
     trained = trainer(model_creator=Heads, loss_creator=None)
@@ -123,6 +124,7 @@ def test_workers_train_the_weighted_model_of_one_process(strategy, weighted):
 
 
 @pytest.mark.parametrize("model", ["network", "gbm"])
+@pytest.mark.distributed
 def test_each_model_type_learns_the_weighted_mean(backend, model):
     frame = pd.DataFrame({"x": FRAME.x, "y": 10.0 * (FRAME.index % 2)}).eval("w = 1 + 1.8 * y")
     data = backend.preprocess(frame, {"output_features": [{"name": "y", "type": "number", "weight_column": "w"}]})
