@@ -60,7 +60,7 @@ def feedline_record(folder):
     assert abs(predictor.predict_record(records[7])["label_probability"] - expected[7]) < 1e-5
 
 
-def fitted_pipeline(frame):
+def fitted_pipeline(frame, categories=CATEGORIES):
     """The same preprocessing, and a logistic regression: the cheapest model that it could end in."""
     from sklearn.compose import ColumnTransformer
     from sklearn.impute import SimpleImputer
@@ -71,7 +71,7 @@ def fitted_pipeline(frame):
     ordinal = OrdinalEncoder(
         max_categories=TOP, handle_unknown="use_encoded_value", unknown_value=-1, encoded_missing_value=-1
     )
-    steps = [("n", make_pipeline(SimpleImputer(), StandardScaler()), NUMBERS), ("c", ordinal, CATEGORIES)]
+    steps = [("n", make_pipeline(SimpleImputer(), StandardScaler()), NUMBERS), ("c", ordinal, categories)]
     return make_pipeline(ColumnTransformer(steps), LogisticRegression(max_iter=5)).fit(frame, frame["label"])
 
 

@@ -16,6 +16,8 @@ import psutil
 
 from benchmarks.clicks import CATEGORIES, NUMBERS, config_of, source_of
 
+_CATEGORIES = CATEGORIES[:5]
+"""The small ones. With the others, scikit-learn's encoder takes tens of milliseconds a record."""
 _TRAINING_ROWS = 20_000
 _RECORDS = 2_000
 _CLIENTS = 32
@@ -26,14 +28,14 @@ def _frame():
 
 
 def _records():
-    return json.loads(_frame()[NUMBERS + CATEGORIES][:_RECORDS].to_json(orient="records"))
+    return json.loads(_frame()[NUMBERS + _CATEGORIES][:_RECORDS].to_json(orient="records"))
 
 
 def _exported(folder):
     import feedline
 
     with feedline.LocalBackend(cache_dir=folder / "cache") as backend:
-        data = backend.preprocess(_frame(), config_of())
+        data = backend.preprocess(_frame(), config_of(NUMBERS + _CATEGORIES))
         backend.create_trainer(epochs=1).train(data.train, save_path=folder / "run")
     feedline.export(folder / "run", folder / "exported")
     return feedline.load(folder / "exported")
@@ -76,7 +78,7 @@ def empty_route(folder):
         yield {"record": empty + bare, "empty_route": empty, "predict_record": bare}
 
 
-def sklearn_route(folder, requests=640):
+def sklearn_route(folder, requests=2_000):
     with _running("uvicorn", "--factory", "benchmarks.serving:sklearn_app", "--no-access-log") as (_, port):
         records = _records()
         yield
@@ -100,7 +102,7 @@ def sklearn_app():
 
     from benchmarks.prediction import fitted_pipeline
 
-    app, pipeline = FastAPI(), fitted_pipeline(_frame())
+    app, pipeline = FastAPI(), fitted_pipeline(_frame(), _CATEGORIES)
 
     @app.post("/predict")
     async def predict(record: dict):  # On the event loop, which is quicker here than FastAPI's threads.
