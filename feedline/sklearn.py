@@ -53,7 +53,7 @@ class FeedlineTransformer(_base.TransformerMixin, _base.BaseEstimator):  # type:
         self.config = config
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """`X` is a two-dimensional array, or any source that Feedline reads."""
+        """`X` is a two-dimensional array, or any source that Feedline reads. `y` is not used."""
         config = Config.load(self.config or {})
         with on_threads() as engine:
             given = open_source(_named(X), engine, config.source)
@@ -78,13 +78,13 @@ class FeedlineTransformer(_base.TransformerMixin, _base.BaseEstimator):  # type:
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """Columns are matched by name, and an array's by position."""
+        """The columns of `X` are matched by name, and an array's by position."""
         _validation.check_is_fitted(self)
         table = self.preprocessor_.transform(_named(X, self._columns))
         return np.concatenate([_matrix(table[each.name], each) for each in self.preprocessor_.inputs], 1, dtype=float)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """A feature's name, followed by a date's field or a position if its tensor has several values."""
+        """A feature's name, then a date's field or a position if it has several values. `input_features` is unused."""
         _validation.check_is_fitted(self)
         return np.array([name for feature in self.preprocessor_.inputs for name in _names(feature)], object)
 

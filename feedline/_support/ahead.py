@@ -27,7 +27,7 @@ def map_ahead(fn: Callable[[T], R], items: Iterable[T], *, threads: int, ahead: 
 
 
 @contextlib.contextmanager
-def begun(items: Generator[T, None, None]) -> Iterator[Iterator[T]]:
+def prefetch_first(items: Generator[T, None, None]) -> Iterator[Iterator[T]]:
     """The same items, of which the first is already being made. The generator is closed with the block."""
     with contextlib.closing(items), ThreadPoolExecutor(1, "feedline-ahead") as pool:
         first = pool.submit(list, itertools.islice(items, 1))

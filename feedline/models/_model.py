@@ -249,7 +249,7 @@ class Training:
         return record
 
     def record_epoch(self, model: Model, validation: Scores | None, **facts: Any) -> dict[str, Any]:
-        """`end_epoch`, for a loop that tells the callbacks itself."""
+        """`end_epoch` with the same `model`, `validation` and `facts`, for a loop that tells the callbacks itself."""
         standings, epoch = self.standings, self.epochs_done + 1
         record = {"epoch": epoch, "step": facts["step"], "rows": len(self.training_set), **facts}
         if self.validation_set:

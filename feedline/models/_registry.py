@@ -76,7 +76,13 @@ def check_section(choice: Any) -> None:
 
 
 def create_model(choice: Any, preprocessor: Preprocessor, version: int | None = None) -> Model:
-    """An unfitted model for a type's name or a `model` section."""
+    """An unfitted model.
+
+    Args:
+        choice: A type's name, or a `model` section.
+        preprocessor: The fitted features that it is to score and predict.
+        version: Of the type. By default the newest.
+    """
     name, cls, options = parse_section(choice, version)
     return cls(name, options, preprocessor)
 
@@ -87,7 +93,7 @@ def pack(model: Model) -> dict[str, Any]:
 
 
 def unpack(packed: Mapping[str, Any], preprocessor: Preprocessor) -> Model:
-    """The inverse of `pack`."""
+    """The fitted model that `pack` turned into `packed`, with the `preprocessor` that it was trained with."""
     model = create_model({"type": packed["type"], **packed["options"]}, preprocessor, packed["version"])
     model.metadata = dict(packed["metadata"])
     model.load(packed["state"])

@@ -59,11 +59,17 @@ class Predictor:
     """Predictions and metrics of one model. It comes from `backend.create_predictor` or `feedline.load`.
 
     Threads may share it, and so may forked processes. Batches start at fixed rows, so every engine gives the same
-    numbers. `help(Backend.create_predictor)` explains the arguments; a backend supplies the last three.
+    numbers.
 
-    Attributes:
-        model: What `trainer.get_model()` gave: a torch module, or a `feedline.Model`.
-        preprocessor: What turns rows into the model's tensors.
+    Args:
+        model: What `trainer.get_model()` gave: a torch module, or a `feedline.Model`. Also an attribute.
+        preprocessor: What turns rows into the model's tensors. Also an attribute.
+        batch_size: Rows that are scored at a time. By default up to 2,048.
+        loss: The loss that the model was trained with, if it was the user's own.
+        metrics: The user's own, if any.
+        engine: Runs the tasks. By default this process's threads.
+        cache: Where rows are spilled. By default a temporary folder.
+        storage_options: What fsspec needs for URLs, such as credentials.
     """
 
     def __init__(

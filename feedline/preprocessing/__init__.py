@@ -37,7 +37,7 @@ from feedline.preprocessing._ludwig import (
     RENAMED_TRAINER_KEYS as RENAMED_TRAINER_KEYS,
 )
 from feedline.preprocessing._natural import lossless_types as lossless_types
-from feedline.preprocessing._parser import Parser as Parser
+from feedline.preprocessing._parser import Parser as Parser, has_column as has_column
 from feedline.preprocessing._passes import (
     DATA_SECTIONS as DATA_SECTIONS,
     Sources as Sources,
@@ -50,7 +50,7 @@ from feedline.preprocessing._passes import (
     steps_for as steps_for,
     unfitted_features as unfitted_features,
 )
-from feedline.preprocessing._preprocessor import Preprocessor, has_column as has_column
+from feedline.preprocessing._preprocessor import Preprocessor
 from feedline.preprocessing._raw import (
     RawColumns as RawColumns,
     cast_losslessly as cast_losslessly,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._table import KEY, BadValues, Spelling, contiguous
-from feedline.errors import DataError
+from feedline.errors import DataError, FeedlineWarning
 from feedline.preprocessing.features import Feature
 from feedline.preprocessing.steps import PASSES, SteppedSource
 from feedline.sources import Chunk, Source, Workers
@@ -26,6 +27,19 @@ KEEP = "__keep__"
 def raw_name(column: str) -> str:
     """The name under which a source's column is carried along untouched."""
     return f"__raw__{column}"
+
+
+def has_column(source: Source, name: str) -> bool:
+    try:
+        source.match(name)
+    except DataError:
+        return False
+    return True
+
+
+def warn_of_absence(column: str, where: str) -> None:
+    message = f"{where} has no {column!r}, which the model learned from, so its values count as missing."
+    warnings.warn(message, FeedlineWarning, stacklevel=2)
 
 
 @dataclass(frozen=True)
@@ -64,9 +78,12 @@ class Parser:
         key_columns = splitter.required_columns if splitter else []
         asked = [*(each.column for each in features), *key_columns, *raw]
         source.look_for(workers, asked)
-        columns = {name: source.match(name) for name in asked}
+        absent = {each.column for each in features if each.optional and not has_column(source, each.column)}
+        for column in absent:
+            warn_of_absence(column, source.name)
+        columns = {name: source.match(name) for name in asked if name not in absent}
         numbers, dates = (
-            [columns[feature.column] for feature in features if feature.spelled_as == kind]
+            [columns[each.column] for each in features if each.spelled_as == kind and each.column not in absent]
             for kind in ("number", "date")
         )
         if splitter and splitter.reads_dates:
@@ -80,7 +97,7 @@ class Parser:
         return cls(
             tuple(replace(feature, folder=source.folder) for feature in features),
             columns,
-            {name: settled.get(column, plain) for name, column in columns.items()},
+            {name: settled.get(column, plain) for name, column in columns.items()} | dict.fromkeys(absent, plain),
             raw=tuple(raw),
             splitter=splitter,
             **settings,
@@ -95,7 +112,7 @@ class Parser:
         """The source's columns that everything which reads them would rather have dictionary-encoded."""
         others = [*self.raw, *(self.splitter.required_columns if self.splitter else [])]
         others += [feature.column for feature in self.features if not feature.repetitive]
-        return set(self.columns.values()) - {self.columns[name] for name in others}
+        return set(self.columns.values()) - {self.columns.get(name) for name in others}
 
     def parse(self, chunk: Chunk) -> tuple[dict[str, pa.Array], Counter[str]]:
         """The parsed columns by feature name, and how many rows are dropped for each reason."""
@@ -125,9 +142,10 @@ class Parser:
 
         parsed = {}
         for feature in self.features:
-            column = self.columns[feature.column]
+            column = self.columns.get(feature.column)
+            given = pa.nulls(len(keep), pa.string()) if column is None else contiguous(chunk.table[column])
             parse = partial(_parse_feature, feature, self.spellings[feature.column])
-            parsed[feature.name] = values = attempt(parse, contiguous(chunk.table[column]), column, blank=True)
+            parsed[feature.name] = values = attempt(parse, given, column or feature.column, blank=True)
             if values is not None and feature.name in self.required and values.null_count:
                 drop(f"missing {feature.name}", np.flatnonzero(values.is_null()))
         if self.splitter is not None:

@@ -21,7 +21,7 @@ from feedline.engine import DataFrameEngine, on_threads
 from feedline.errors import DataError, FeedlineWarning, SourceNotFoundError
 from feedline.preprocessing._census import Census
 from feedline.preprocessing._encoding import Encoder, tensor_column
-from feedline.preprocessing._parser import Parser
+from feedline.preprocessing._parser import Parser, has_column, warn_of_absence
 from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._base import FEATURES, Metadata, OutputOptions
 from feedline.preprocessing.features._vocabulary import UNKNOWN
@@ -295,7 +295,8 @@ class Preprocessor:
             columns = [feature.column for feature in features]
             made = self.steps.replay(partial(self._value_in, record), columns, lenient=self._lenient)
         for feature in features:
-            value = made[feature.column] if feature.column in made else self._value_in(record, feature.column)
+            column = feature.column
+            value = made[column] if column in made else self._value_in(record, column, optional=feature.optional)
             spelling = self.spellings[feature.column]
             try:
                 encoded[feature.name] = feature.encode_value(value, spelling)
@@ -305,8 +306,8 @@ class Preprocessor:
                 encoded[feature.name] = feature.encode_value(None, spelling)
         return encoded
 
-    def _value_in(self, record: Mapping[Any, Any], column: str) -> Any:
-        value = record[column] if column in record else _find(record, column)
+    def _value_in(self, record: Mapping[Any, Any], column: str, *, optional: bool = False) -> Any:
+        value = record[column] if column in record else _find(record, column, optional)
         if self._missing and isinstance(value, str | int | float | np.number) and str(value) in self._missing:
             return None
         return value
@@ -332,18 +333,13 @@ def _file_at(url: str | os.PathLike[str] | Location, storage_options: Mapping[st
     return location / "preprocessor.json" if is_folder else location
 
 
-def has_column(source: Source, name: str) -> bool:
-    try:
-        source.match(name)
-    except DataError:
-        return False
-    return True
-
-
-def _find(record: Mapping[Any, Any], column: str) -> Any:
+def _find(record: Mapping[Any, Any], column: str, optional: bool) -> Any:
     try:
         return value_in(record, column)
     except KeyError:
+        if optional:
+            warn_of_absence(column, "The record")
+            return None
         raise DataError(f"The record has no key {column!r}. Its keys are: {listed(record)}.") from None
 
 

@@ -11,7 +11,13 @@ from feedline.sources._file_source import FileSource, open_files
 from feedline.sources._frames import open_frame
 from feedline.sources._options import SourceOptions
 from feedline.sources._source import Source
-from feedline.sources._warehouses import is_database, open_query, open_table, refuse_files_of_tables, refuse_sqlite_file
+from feedline.sources._warehouses import (
+    is_database,
+    open_query,
+    open_table,
+    refuse_sqlite_file,
+    warn_of_files_of_tables,
+)
 
 
 def open_source(
@@ -70,5 +76,5 @@ def _open_plain_files(
     assert isinstance(source, FileSource)
     # Whoever names each file may have asked the table's log for them.
     named = {Location.of(url, storage_options).path for url in urls}
-    refuse_files_of_tables(file for file in source.files if file.location.path not in named)
+    warn_of_files_of_tables(file for file in source.files if file.location.path not in named)
     return source

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from feedline._support import randomness
-from feedline._support.ahead import begun
+from feedline._support.ahead import prefetch_first
 from feedline._support.hashing import derive_key
 from feedline._support.torch import nn, torch
 from feedline.loader import Dataset
@@ -178,7 +178,7 @@ class _PreparedDataLoop(TrainingLoop):
         data, worker = self._training.training_set, self._training.worker
         steps, order = range(start_step, data.steps(self._batch_size)), (self._training.settings.seed, epoch)
         batches = data.stream(steps, self._batch_size, order, worker.rank, worker.world_size, tensor_views)
-        self._batches = self._reading.enter_context(begun(batches))
+        self._batches = self._reading.enter_context(prefetch_first(batches))
 
     def _until_time_is_up(self) -> Iterator[Any]:
         for batch in self._batches:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import feedline
-from feedline.errors import DataError
+from feedline.errors import DataError, FeedlineWarning
 from feedline.preprocessing import FIRST_INFERENCE_VERSION, Config, resolve
 from feedline.sources import open_source
 from tests.tables import config, feature, split, tensor
@@ -132,6 +132,16 @@ def test_a_frame_s_datetime_index_is_an_input(backend, name):
     assert data.preprocessor.transform(frame[40:])[column][0].as_py()[:3] == [2024, 2, 10]
     assert backend.preprocess(backend.df_engine.from_pandas(frame.shift(freq="D")), TARGET).digest != data.digest
     assert feedline.read(frame).column_names == ["x", "y"]
+
+
+def test_rows_that_have_lost_their_datetime_index_are_still_encoded(local, tmp_path):
+    frame = table(MINUTES).set_index(pd.date_range("2024-01-01", periods=120))
+    preprocessor = local.preprocess(frame, TARGET).preprocessor
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    with pytest.warns(FeedlineWarning, match="rows.csv has no 'index'"):
+        assert preprocessor.transform(tmp_path / "rows.csv")["index"].to_pylist() == [[0] * 9] * 120
+    with pytest.warns(FeedlineWarning, match="The record has no 'index'"):
+        assert not preprocessor.transform_record(frame.iloc[0].to_dict())["index"].any()
 
 
 @pytest.mark.parametrize("kind", ["sentinels", "tail"])

@@ -21,6 +21,9 @@ class DefaultNetwork(nn.Module):
     """An encoder for each input, two hidden layers over them all, and a linear head for each output.
 
     A row's output depends on that row alone, in training too: there are no batch statistics and no dropout.
+
+    Args:
+        preprocessor: The fitted features, which fix the encoders and the heads.
     """
 
     version: ClassVar[int] = 1
@@ -45,7 +48,7 @@ class DefaultNetwork(nn.Module):
         )
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """By output name: logits for classes, and normalised values for numbers."""
+        """From the `inputs` by name, each output by name: logits for classes, and normalised values for numbers."""
         parts = self.table(inputs)
         parts += [encoder(inputs[name]) for name, encoder in zip(self._other_names, self.encoders, strict=True)]
         hidden = self.first(torch.cat(parts, dim=1)).relu_()

@@ -169,6 +169,8 @@ class _Inference:
             options["normalization"] = "log1p"
         if kind == "number" and column not in self._measures and may_be_codes(self._numbers(column)):
             options["codes"] = True
+        if column == self._source.time_index:
+            options["optional"] = True  # a frame's rows lose their index when they become records or a file
         return {name: value for name, value in options.items() if not self._has_default(kind, name)}
 
     def _measure(self, column: str) -> Measure | None:

@@ -98,6 +98,11 @@ class Feature(ABC):
     fit_by_block: ClassVar[bool] = True
     """Float sums must be taken block by block to be reproducible. Exact counts are quicker over longer runs."""
 
+    @property
+    def optional(self) -> bool:
+        """Whether a table or a record may lack the column, whose values then count as missing."""
+        return False
+
     def parse(self, column: pa.Array, spelling: Spelling) -> pa.Array:
         """Bring a source's column to this feature's own Arrow type, with nulls for missing values.
 

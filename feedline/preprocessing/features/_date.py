@@ -19,6 +19,7 @@ from feedline.preprocessing.features._lists import nulls_of
 class DateOptions(FeatureOptions):
     datetime_format: str | None = None
     fill_value: str | datetime.datetime | datetime.date = ""
+    optional: bool = False
 
 
 @register_feature("date")
@@ -35,6 +36,10 @@ class DateFeature(Feature):
     @property
     def spelled_as(self) -> str | None:  # type: ignore[override]
         return None if self.options.datetime_format else "date"
+
+    @property
+    def optional(self) -> bool:
+        return self.options.optional
 
     def parse(self, column: pa.Array, spelling: Spelling) -> pa.Array:
         return as_times(column, spelling, self.options.datetime_format)[0]

@@ -10,10 +10,10 @@ from feedline.sources._options import SourceOptions
 from feedline.sources._source import Source
 from feedline.sources._warehouses import _delta, _iceberg
 from feedline.sources._warehouses._databases import database_at, is_database, refuse_sqlite_file
-from feedline.sources._warehouses._folders import refuse_files_of_tables, table_format_at
+from feedline.sources._warehouses._folders import table_format_at, warn_of_files_of_tables
 from feedline.sources._warehouses._query import QuerySource
 
-__all__ = ["is_database", "open_query", "open_table", "refuse_files_of_tables", "refuse_sqlite_file"]
+__all__ = ["is_database", "open_query", "open_table", "refuse_sqlite_file", "warn_of_files_of_tables"]
 
 
 def open_query(url: str, options: SourceOptions) -> Source:

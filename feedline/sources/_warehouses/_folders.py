@@ -3,11 +3,12 @@
 import contextlib
 import itertools
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from feedline._storage import Location, redact
-from feedline.errors import DataError, StorageError
+from feedline.errors import DataError, FeedlineWarning, StorageError
 from feedline.sources._file import File
 
 ICEBERG_METADATA = re.compile(r"(?:v(?P<renamed>\d+)|(?P<numbered>\d+)-.*?|.*?)(\.gz)?\.metadata\.json(\.gz)?")
@@ -41,7 +42,7 @@ def beside(root: Location, url: str) -> Location:
     return Location(root.fs, "/" * root.is_local + path.lstrip("/"))
 
 
-def refuse_files_of_tables(files: Iterable[File]) -> None:
+def warn_of_files_of_tables(files: Iterable[File]) -> None:
     """A table keeps the files of deleted, rewritten and uncommitted rows, and only its log knows which those are."""
     stored = (file for file in files if file.suffix in (".parquet", ".orc") and not is_on_the_web(file.location))
     folders = dict.fromkeys(file.location.parent for file in stored)
@@ -49,10 +50,12 @@ def refuse_files_of_tables(files: Iterable[File]) -> None:
     for folder in itertools.islice(candidates, _MOST_FOLDERS):
         with contextlib.suppress(StorageError):  # the user may be allowed to read the files and no more
             if kind := table_format_at(folder):
-                raise DataError(
+                message = (
                     f"These files belong to the {kind} table {folder}, and may hold deleted or uncommitted rows. "
                     "Give the table's own folder as the source."
                 )
+                warnings.warn(message, FeedlineWarning, stacklevel=2)
+                return
 
 
 def _possible_tables(folder: Location) -> Iterator[Location]:

@@ -12,7 +12,7 @@ from deltalake import DeltaTable, write_deltalake
 from pyroaring import BitMap
 
 import feedline
-from feedline.errors import ConfigError, DataError
+from feedline.errors import ConfigError, DataError, FeedlineWarning
 from tests.sources.conftest import Remote, flat, places
 from tests.sources.warehouses.conftest import TARGET, opened, read, sales
 
@@ -94,11 +94,15 @@ def test_spark_s_times_beyond_2262(tmp_path):
     assert read(tmp_path) == rows.to_pydict()
 
 
-def test_what_cannot_be_read_is_refused_by_name(tmp_path):
+def test_a_table_s_own_files_are_read_with_a_warning(tmp_path):
     write_deltalake(tmp_path, sales(0, 4), partition_by=["shop"])
     for part in (tmp_path / "**" / "*.parquet", next(tmp_path.glob("shop=*"))):
-        with pytest.raises(DataError, match=f"belong to the Delta Lake table {tmp_path}, "):
-            read(part)
+        with pytest.warns(FeedlineWarning, match=f"belong to the Delta Lake table {tmp_path}, "):
+            assert read(part)["id"]
+
+
+def test_what_cannot_be_read_is_refused_by_name(tmp_path):
+    write_deltalake(tmp_path, sales(0, 4), partition_by=["shop"])
     with pytest.raises(ConfigError, match="is a whole number, not 'main'"):
         read(tmp_path, version="main")
     with pytest.raises(ConfigError, match="`version` needs a Delta Lake or Iceberg table"):

@@ -15,7 +15,7 @@ from pyiceberg.types import StringType
 from pyroaring import BitMap
 
 import feedline
-from feedline.errors import ConfigError, DataError
+from feedline.errors import ConfigError, DataError, FeedlineWarning
 from tests.sources.conftest import Remote
 from tests.sources.warehouses.conftest import TARGET, opened, read, sales
 
@@ -133,7 +133,7 @@ def test_no_way_into_the_folder_gives_deleted_rows(table, folder, local):
     table.delete("id >= 35")
     assert (sum(before.rows.values()), sum(local.preprocess(folder, TARGET).rows.values())) == (40, 35)
     for part in (folder / "data", folder / "data" / "*.parquet", folder.parent / "**" / "*.parquet"):
-        with pytest.raises(DataError, match=f"belong to the Iceberg table {folder}, .* Give the table's own folder"):
+        with pytest.warns(FeedlineWarning, match=f"belong to the Iceberg table {folder}, .* Give the table's own"):
             read(part)
 
 
