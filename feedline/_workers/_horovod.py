@@ -88,7 +88,8 @@ class HorovodCollectives(Collectives):
 
     def gather_bytes(self, data: bytes) -> list[bytes]:
         """In rounds, since Horovod counts an exchange's bytes in 32 bits."""
-        size, rounds, more = _ROUND_BYTES // current().world_size, [], True
+        size, more = _ROUND_BYTES // current().world_size, True
+        rounds: list[tuple[bytes, ...]] = []
         while more:
             start = len(rounds) * size
             with translate_lost_peers(self._errors):

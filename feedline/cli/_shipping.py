@@ -5,8 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from feedline.cli._console import print_json, working
-from feedline.cli._flags import Json, Run, Running
-from feedline.cli._models import Creator
+from feedline.cli._flags import Creator, Json, Run, Running
 
 StorageOptions = Annotated[list[str] | None, Option(help="KEY=VALUE for fsspec. Repeatable.")]
 

@@ -48,10 +48,10 @@ class CheckpointStore:
         if self.folder is None or self.keep == 0:
             return
         self._number = number = self._number + 1 if number is None else number
-        merits = self._merits | {number: number if merit is None else merit}
+        merits: dict[int, float] = self._merits | {number: number if merit is None else merit}
         # Any with a higher number are of a course that training has gone back from.
         rivals = [*(each for each in self._begun() if each < number and self._counts(each)), number]
-        kept = sorted(rivals, key=lambda each: -merits.get(each, each))[: self.keep]
+        kept = sorted(rivals, key=lambda each: -merits.get(each, float(each)))[: self.keep]
         if number in kept:
             location = self.save(number, checkpoint)
             self._merits = merits  # Only now: one that could not be written must never displace another.

@@ -57,9 +57,12 @@ class Batcher:
                 outcomes = await asyncio.get_running_loop().run_in_executor(self._thread, self._score, requests)
                 self.requests, self.batches = self.requests + len(requests), self.batches + 1
                 for request, outcome in zip(requests, outcomes, strict=True):
-                    if not request.answer.done():  # or else it was cancelled
-                        settle: Any = request.answer.set_result
-                        (request.answer.set_exception if isinstance(outcome, Exception) else settle)(outcome)
+                    if request.answer.done():  # it was cancelled
+                        continue
+                    if isinstance(outcome, Exception):
+                        request.answer.set_exception(outcome)
+                    else:
+                        request.answer.set_result(outcome)
 
     def _score(self, requests: Sequence[_Request]) -> list[Predictions | Exception]:
         """Each request's predictions, or its own failure."""
