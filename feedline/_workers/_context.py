@@ -50,19 +50,22 @@ def current() -> WorkerContext:
 @dataclass(eq=False)
 class _Silenced(WorkerContext):
     parent: WorkerContext | None = None
+    on_beat: Callable[[], None] | None = None
 
     def beat(self) -> None:
         assert self.parent
         self.parent.beat()
         super().beat()
+        if self.on_beat:
+            self.on_beat()
 
 
 @contextlib.contextmanager
-def silenced(*, alone: bool) -> Iterator[None]:
+def silenced(*, alone: bool, on_beat: Callable[[], None] | None = None) -> Iterator[None]:
     """Act as this worker or, if `alone`, as a group of one, which neither tells the driver anything nor hears it."""
     parent = current()
     place = {} if alone else {name: getattr(parent, name) for name in _PLACE}
-    with acting_as(_Silenced(gpu=parent.gpu, on_ray=parent.on_ray, parent=parent, **place)):
+    with acting_as(_Silenced(gpu=parent.gpu, on_ray=parent.on_ray, parent=parent, on_beat=on_beat, **place)):
         yield
 
 

@@ -13,6 +13,7 @@ from feedline._storage import Location
 from feedline._support.extras import installed, require
 from feedline._support.registry import Registry, check_keywords
 from feedline.backends import _frameworks, _maps
+from feedline.backends._cross_validation import cross_validate
 from feedline.backends._pipeline import Pipeline
 from feedline.backends._repeats import warn_of_files_seen
 from feedline.backends._request import Request
@@ -282,8 +283,8 @@ class Backend:
 
         Args:
             **arguments: Any of these. docs/training.md says more.
-                model: A model type's name (`"network"`, the default, or `"gbm"`), a dict with its `type` and options,
-                    a torch module, or `"package.module:create"`.
+                model: A model type's name (`"network"`, the default, `"gbm"` or `"best"`), a dict with its `type` and
+                    options, a torch module, or `"package.module:create"`.
                 model_creator: In place of `model`: a function of `config` that gives a torch module.
                 start_from: A run's folder or URL, whose model this one begins as. Its preprocessor must be the data's.
                 epochs, max_steps, time_limit: Training ends at the first of these; the last is in seconds. Without
@@ -314,6 +315,41 @@ class Backend:
         from feedline.train import ModelTrainer
 
         return ModelTrainer(None, storage_options=self._storage_options, **arguments)
+
+    def cross_validate(
+        self,
+        source: Any,
+        config: Config | Mapping[str, Any] | str | os.PathLike[str],
+        folds: int = 5,
+        random_seed: int = 42,
+        **arguments: Any,
+    ) -> dict[str, Any]:
+        """For each fold, fit the preprocessor and a model on the other rows, and score that fold.
+
+        The result has `folds`, a list with each one's `{output: {metric: value}}`; their `mean` and `std`, in that
+        same shape; and `rows`, a list of each fold's parts' sizes. The folds are the same on every engine. They keep a
+        hash split's keys whole and a stratified split's classes even, and under a datetime split each one learns only
+        from earlier rows.
+
+        Args:
+            source: As for `preprocess`.
+            config: As for `preprocess`. Its split's `probabilities` are not used.
+            folds: How many there are.
+            random_seed: Decides the folds.
+            **arguments: Those of `create_trainer`, such as `model`. A `time_limit` is for each fold.
+
+        Example:
+            >>> import feedline, pandas
+            >>> table = pandas.DataFrame({"rooms": [1, 2, 3, 5] * 25, "price": [80.5, 120.0, 170.5, 260.0] * 25})
+            >>> backend = feedline.LocalBackend(cache_dir="cache")
+            >>> result = backend.cross_validate(table, {"output_features": [{"name": "price"}]}, folds=2, model="gbm")
+            >>> len(result["folds"]), result["mean"]["price"]["r2"] > 0.9
+            (2, True)
+        """
+        if "start_from" in arguments:
+            raise ConfigError("Cross-validation cannot take start_from: that run has learned from the folds' rows.")
+        trainer, config = self.create_trainer(**arguments), Config.load(config, self._storage_options)
+        return cross_validate(partial(self.preprocess, source, random_seed=random_seed), trainer, config, folds)
 
     def create_predictor(self, model: Any, preprocessor: Preprocessor, **options: Any) -> Predictor:
         """A predictor that spreads its work over the engine's workers.
@@ -409,42 +445,3 @@ def _either(name: str, value: Any, alias: str, aliased: Any) -> Any:
     if value is not None and aliased is not None:
         raise ConfigError(f"`{alias}` is another name for `{name}`: give one of them.")
     return aliased if value is None else value
-
-
-@BACKENDS.register("local")
-class LocalBackend(Backend):
-    """One process, with a thread for each core.
-
-    Args:
-        processor: The engine that does the data work: its name, a dict with `type` and its options (such as
-            `parallelism`), or a `DataFrameEngine`. By default `"pandas"`.
-        engine: Another name for `processor`.
-        cache_dir: A folder or URL for prepared data. By default `$FEEDLINE_CACHE_DIR`, or `~/.cache/feedline/data`.
-        cache_format: `"parquet"` (the default) or `"tfrecord"`.
-        data_format: Another name for `cache_format`.
-        storage_options: What fsspec needs for every URL, such as credentials.
-    """
-
-
-def create_backend(type: str, **kwargs: Any) -> Backend:
-    """The backend called `type`, not yet started.
-
-    Args:
-        type: `"local"`, `"dask"`, `"ray"`, or a name from the entry point group `feedline.backends`.
-        **kwargs: That backend's arguments.
-    """
-    return BACKENDS.create(type, kwargs)
-
-
-def initialize_backend(backend: Backend | str | Mapping[str, Any] | None = None) -> Backend:
-    """A started backend.
-
-    Args:
-        backend: A backend, its name, or `{"type": name, ...its arguments}`. By default the local one.
-    """
-    if not isinstance(backend, Backend):
-        backend = create_backend(
-            **{"type": "local"} | ({"type": backend} if isinstance(backend, str) else dict(backend or {}))
-        )
-    backend.initialize()
-    return backend

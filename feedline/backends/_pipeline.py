@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from feedline.backends._cross_validation import with_fold
 from feedline.backends._request import Request, dependencies_of
 from feedline.backends._results import manifest_of, prepared_from, with_earlier_segments
 from feedline.cache import Cache, EntryFolder, write_parts
@@ -12,6 +13,7 @@ from feedline.loader import PreparedData
 from feedline.preprocessing import (
     Config,
     Feature,
+    Preprocessor,
     Sources,
     balance_rows,
     fit_preprocessor,
@@ -25,6 +27,7 @@ from feedline.preprocessing import (
     unknown_category_notes,
 )
 from feedline.sources import Source, open_source
+from feedline.split import FoldKeys
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Pipeline:
             if request.earlier:
                 manifest = with_earlier_segments(manifest, request.earlier, entry, engine)
             manifest.write(entry.folder)
-        return prepared_from(manifest, entry, request, engine, self.storage_options, from_cache=False)
+        return prepared_from(manifest, entry, request, engine, self.storage_options, self.fold_keys, from_cache=False)
 
     def find(self, request: Request, key: str) -> PreparedData | None:
         """The entry under `key`, if it is whole and nothing that its tensors depend on has changed."""
@@ -94,7 +97,22 @@ class Pipeline:
             self._features(request, config), config, request.stepped_sources(self.engine), self.engine
         ):
             return None
-        return prepared_from(manifest, entry, request, self.engine, self.storage_options, from_cache=True)
+        return prepared_from(
+            manifest, entry, request, self.engine, self.storage_options, self.fold_keys, from_cache=True
+        )
+
+    def fold_keys(self, request: Request, config: Config, preprocessor: Preprocessor) -> FoldKeys:
+        """Stage the split's column alone, for a model that makes folds of rows that were prepared earlier."""
+        self.engine.start()
+        splitter = splitter_for(with_fold(config), preprocessor.features)
+        assert splitter.folds_by
+        with self.cache.scratch() as scratch:
+            sources = request.stepped_sources(self.engine)
+            staged = stage_sources(sources, [], splitter, self.engine, scratch, preprocessor)
+            keys = FoldKeys.of(staged.blocks, splitter.folds_by)
+        if request.rows:
+            keys = keys.select((request.rows.start <= keys.row_ids) & (keys.row_ids < request.rows.stop))
+        return replace(keys, row_ids=keys.row_ids + request.row_offset)
 
     def _features(self, request: Request, config: Config) -> list[Feature]:
         features = self._reaching_storage(

@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from feedline._support.hashing import json_digest
@@ -15,6 +16,7 @@ from feedline.errors import CacheError
 from feedline.loader import Lineage, PreparedData, Segment, lane_count, open_prepared
 from feedline.preprocessing import DATA_SECTIONS, UNKNOWN_NOTE, Census, Config, Preprocessor, Staged
 from feedline.sources import SELECTING_OPTIONS, Chunk, File, FileSource, Source
+from feedline.split import FoldKeys
 
 logger = logging.getLogger("feedline")
 
@@ -75,6 +77,7 @@ def prepared_from(
     request: Request,
     engine: DataFrameEngine,
     storage_options: Mapping[str, Any] | None,
+    read_fold_keys: Callable[[Request, Config, Preprocessor], FoldKeys],
     *,
     from_cache: bool,
 ) -> PreparedData:
@@ -83,6 +86,8 @@ def prepared_from(
     files, *held_out = ([] if request.rows else files_of(source) for source in request.sources.values())
     held_out_files = [file for each in held_out for file in each]
     segment = Segment(entry.folder.name, data.digest, json_digest(request.fingerprints), rows, files, held_out_files)
+    if None in request.sources and data.config.preprocessing.splitter().folds_by in ("groups", "times"):
+        segment = replace(segment, read_fold_keys=partial(read_fold_keys, request, data.config, data.preprocessor))
     if request.earlier:
         return data.with_lineage(
             replace(request.earlier.lineage, segments=(*request.earlier.lineage.segments, segment))

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from feedline.cli._console import print_json, say, working
+from feedline.cli._console import print_json, print_table, say, working
 from feedline.cli._data import Seed, described, seeded, summary
 from feedline.cli._flags import Creator, Data, HeldOut, Json, Reading, Run, Running, Task
 from feedline.cli._judging import print_headlines, print_metrics
+from feedline.cli._report._folds import blend_summary, fold_tables, member_tables
 from feedline.cli._report._headline import verdicts
 from feedline.errors import ConfigError
 
@@ -25,9 +26,10 @@ def train(
     out: Annotated[str, Option(metavar="RUN", help="The folder or URL for the run.", show_default=False)],
     model: Annotated[
         str | None,
-        Option(metavar="TYPE", help="network (the default), gbm, or a creator of your own as package.module:create."),
+        Option(metavar="TYPE", help="network (the default), gbm, best, or a creator as package.module:create."),
     ] = None,
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="End training after this long.")] = None,
+    folds: Annotated[int | None, Option(metavar="K", help="First cross-validate on K folds of DATA.")] = None,
     device: Annotated[str | None, Option(help="cpu, to leave the GPUs alone. By default, auto.")] = None,
     epochs: Annotated[int | None, Option(help="By default, until the validation loss stops falling.")] = None,
     batch_size: Annotated[int | None, Option(help="Rows in a step, over all workers.")] = None,
@@ -58,30 +60,32 @@ def train(
 
     with working(), progress.listening(stopwatch := Stopwatch()):
         config = task.load(reading, running, required=start_from is None)
+        sources = held_out.sources(data, task)
+        if folds is not None and (start_from or "source" not in sources):
+            raise ConfigError("--folds divides all of DATA afresh: leave out --from, --validation-set and --test-set.")
+        arguments: dict[str, Any] = {"model": model, "time_limit": time_limit, "device": device, "seed": seed}
+        arguments |= {"epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate}
         with running.make_backend(config.backend, num_workers=workers, strategy=strategy) as backend:
             # Made first, so that a wrong flag or a missing extra is reported before any work is done.
             trainer = backend.create_trainer(
-                model=model,
-                time_limit=time_limit,
-                device=device,
-                epochs=epochs,
-                batch_size=batch_size,
-                learning_rate=learning_rate,
                 checkpoint_every=checkpoint_every,
-                seed=seed,
                 start_from=start_from,
                 callbacks=[_logger(name) for name in log or ()],
+                **arguments,
             )
             # Held from the start, so that a rival is refused at once and a kill at any point resumes this run.
             with RunWriter(Location.of(out, backend.storage_options), resuming=resume) as run:
-                sources = held_out.sources(data, task)
+                crossed = (
+                    {} if folds is None else backend.cross_validate(data, config, folds, **seeded(seed), **arguments)
+                )
                 if start_from is None:
                     resumed = run.folder if run.continues else None
+                    config = _with_preferred_split(config, model) if "source" in sources else config
                     prepared = backend.preprocess(config=config, resume_from=resumed, **sources, **seeded(seed))
                 else:
                     earlier = Location.of(start_from, backend.storage_options)
                     prepared = prepare_from_run(backend, earlier, sources, config, clues_in(earlier, seed))
-                figures = describe(data, prepared, backend)
+                figures = describe(data, prepared, backend).model_copy(update={"cross_validation": crossed or None})
                 history = trainer.train(prepared.train, prepared.validation, prepared.test, run, resume=resume)
                 reported = finish(run.folder, figures, trainer.get_model(), prepared, stopwatch)
                 page = write_page(run.folder)
@@ -94,9 +98,19 @@ def train(
             output: {name: each for name, each in naive[output].items() if name in test[output]} for output in test
         }
         facts = {"test": test, "baseline": baseline, "resumed_from_step": trainer.resumed_from_step}
+        facts |= {"blend": reported.blend} if reported.blend else {}
+        facts |= {key if key == "folds" else f"folds_{key}": each for key, each in crossed.items()}
         print_json(summary(prepared) | facts | {"epochs": len(history), "run": out, "report": str(page)})
         return
     print(described(prepared))
+    for output, table in fold_tables(crossed) if crossed else ():
+        print(f"\nCross-validation of {output}:\n")
+        print_table(*table)
+    if reported.blend:
+        print(f"\n{blend_summary(reported.blend)}")
+        for output, (header, rows) in member_tables(reported.blend):
+            print()
+            print_table((output, *header[1:]), rows)
     if test:
         print("\nOn the test rows, beside always predicting the training mean or the commonest class:\n")
         print_headlines(details)
@@ -179,6 +193,18 @@ def install_horovod(
         print_json({"wheel": str(wheel)})
     else:
         print(f"Installed {wheel}")
+
+
+def _with_preferred_split(config: Any, model: str | None) -> Any:
+    """With the model type's own shares, if it has any and the user chose no split."""
+    from feedline.models import MODELS, as_section
+
+    name = model or as_section(config.trainer_defaults.get("model")).get("type")
+    shares = MODELS[name].preferred_split if name in MODELS.names() else None
+    settings = config.to_dict()
+    if shares:
+        settings.setdefault("preprocessing", {}).setdefault("split", {"type": "random", "probabilities": list(shares)})
+    return config.load(settings) if shares else config
 
 
 def _logger(name: str) -> Any:

@@ -18,6 +18,7 @@ from feedline.loader._order import (
 from feedline.loader._prepared import PreparedData, open_prepared as open_prepared
 from feedline.loader._shard import Shard as Shard
 from feedline.loader._sharing import share as share
+from feedline.loader._subsets import concatenated as concatenated, in_memory as in_memory, subset as subset
 from feedline.loader._tables import (
     Piece as Piece,
     SharedTable as SharedTable,

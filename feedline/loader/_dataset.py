@@ -44,7 +44,7 @@ class Dataset:
     lineage: Lineage | None = None
 
     def __len__(self) -> int:
-        return self.stored.part.rows
+        return int(self.stored.group_rows.sum())
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name}: {len(self):,} rows, {len(self.preprocessor.features)} features>"

@@ -1,14 +1,17 @@
 """Where prepared data came from: what it takes to add rows to it, and to find its rows again in a later source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import xxhash
 
+from feedline.errors import ConfigError
 from feedline.preprocessing import Config, PreprocessingConfig
 from feedline.sources import File
+from feedline.split import FoldKeys
 
 _END_BYTES = 64 << 10
 _CONCURRENT_READS = 16
@@ -60,13 +63,16 @@ class Segment:
     """Empty unless the rows are those of whole files."""
     held_out_files: Sequence[File] = field(default=(), repr=False)
     """Those of the validation and test sets, for data that came split."""
+    read_fold_keys: Callable[[], FoldKeys] | None = field(default=None, repr=False, compare=False)
+    """Reads the split's column again, if that holds groups or times. The cache has only the features."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"files": (), "held_out_files": ()}  # A data set must stay small enough to send.
+        # A data set must stay small enough to send.
+        return vars(self) | {"files": (), "held_out_files": (), "read_fold_keys": None}
 
     def record(self) -> dict[str, Any]:
         marks = {name: list(map(vars, file_marks(getattr(self, name)))) for name in ("files", "held_out_files")}
-        return vars(self) | marks
+        return {name: value for name, value in vars(self).items() if name != "read_fold_keys"} | marks
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,21 @@ class Lineage:
     def later_settings(self) -> PreprocessingConfig:
         """A later segment is sampled at the first one's rate, so that no segment weighs more than its size."""
         return self.config.preprocessing.model_copy(update={"sample_size": None, "sample_ratio": self.sample_ratio})
+
+    def fold_keys(self) -> FoldKeys | None:
+        """By ascending `__row__`, if folds must keep groups whole or times in order."""
+        by = None if self.came_split else self.config.preprocessing.splitter().folds_by
+        if by not in ("groups", "times"):
+            return None
+        read = [segment.read_fold_keys() for segment in self.segments if segment.read_fold_keys]
+        if len(read) < len(self.segments):
+            raise ConfigError(
+                "Folds need the split's column, which data from another process no longer has. "
+                "Call preprocess in this one: it finds the data in the cache."
+            )
+        return FoldKeys(
+            by, np.concatenate([each.row_ids for each in read]), np.concatenate([each.keys for each in read])
+        )
 
     def record(self) -> dict[str, Any]:
         """What a run keeps. It reads the ends of each file, so take it before training: they may be gone after."""

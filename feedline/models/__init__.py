@@ -32,6 +32,7 @@ from feedline.models._torch import (
     is_module as is_module,
 )
 from feedline.models._worker import StopTraining as StopTraining
+from feedline.models.best import Blend as Blend
 from feedline.models.gbm import BoostedTrees as BoostedTrees
 from feedline.models.network import NetworkV1 as NetworkV1
 

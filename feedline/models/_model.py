@@ -11,7 +11,7 @@ import itertools
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -61,6 +61,8 @@ class Model(ABC):
     """Whether `fit` goes on from `Training.start_from`."""
     calibrates_itself: ClassVar[bool] = False
     """Whether `fit` calls `calibrate`, as a type must that learns from the validation rows."""
+    preferred_split: ClassVar[tuple[float, float, float] | None] = None
+    """The shares of train, validation and test that `feedline train` takes if the user chooses no split."""
 
     def __init__(self, type: str, options: Any, preprocessor: Preprocessor) -> None:
         self.type = type
@@ -68,6 +70,13 @@ class Model(ABC):
         self.preprocessor = preprocessor
         self.metadata: dict[str, Any] = {}
         """Small JSON facts that `fit` may note. They stand in `run.json`, and are back before `load` is called."""
+
+    def prepare(self, training_set: Dataset) -> None:  # noqa: B027 (few types need it)
+        """Take from the data what only the driver can reach, before this model goes to the workers.
+
+        Args:
+            training_set: With its `lineage`.
+        """
 
     @abstractmethod
     def fit(self, training: Training) -> None:
@@ -248,6 +257,22 @@ class Training:
         self.worker.announce(record)
         return record
 
+    def end_only_epoch(self, *, step: int, train_loss: float, validation: Scores, rows: int) -> None:
+        """`end_epoch`, for a type that learns in one go and from the validation rows too.
+
+        Args:
+            step: How many steps it took.
+            train_loss: The mean over the rows.
+            validation: The scores of rows that were held out of the parts that scored them.
+            rows: How many it learned from.
+        """
+        results = validation.result()
+        record = {"epoch": 1, "step": step, "rows": rows, "train_loss": train_loss}
+        record |= {"validation_loss": Criterion()(results), "validation": results}
+        record |= {"seconds": time.monotonic() - self._epoch_began, "data_seconds": 0.0}
+        self.standings = Standings([record], best_epoch=1)
+        self.worker.announce(record)
+
     def record_epoch(self, model: Model, validation: Scores | None, **facts: Any) -> dict[str, Any]:
         """`end_epoch` with the same `model`, `validation` and `facts`, for a loop that tells the callbacks itself."""
         standings, epoch = self.standings, self.epochs_done + 1
@@ -295,6 +320,7 @@ class Training:
         validation_set: Dataset | None,
         *,
         alone: bool = False,
+        on_step: Callable[[], None] | None = None,
         **settings: Any,
     ) -> Standings:
         """Fit a model that is a part of another, and return its epochs. It saves no checkpoint and tells no callback.
@@ -304,6 +330,7 @@ class Training:
             training_set: The rows that it learns from.
             validation_set: The rows that stop it early, if any.
             alone: Whether this worker fits it by itself, so that the others can fit other members meanwhile.
+            on_step: Is called at each of its steps, and may raise to abandon it.
             **settings: Trainer arguments, such as `seed` and `time_limit`. The rest are the member's own defaults,
                 with this run's `seed`, `metrics` and `validation_metric`.
         """
@@ -311,7 +338,7 @@ class Training:
         sizes: dict[str, Any] = {"rows": len(training_set), "validated": bool(validation_set)}
         own = TrainerSettings.parse(inherited | settings, "trainer")
         own = own.settled(**sizes, preferred=member.preferred_settings(**sizes))
-        with self.worker.for_member(alone=alone) as worker:
+        with self.worker.for_member(alone=alone, on_step=on_step) as worker:
             training = Training(training_set, validation_set or None, own, worker)
             training.run(member)
         return replace(training.standings, best_weights=None)

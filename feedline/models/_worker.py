@@ -43,8 +43,11 @@ class Worker(Protocol):
     def fit_module(self, model: Any, training: Any) -> None:
         """Run the one loop for torch modules, as `TorchModel.fit` does."""
 
-    def for_member(self, *, alone: bool) -> AbstractContextManager[Self]:
-        """This worker with no progress bar, callbacks or checkpoints; if `alone`, as rank 0 of a group of one."""
+    def for_member(self, *, alone: bool, on_step: Callable[[], None] | None = None) -> AbstractContextManager[Self]:
+        """This worker with no progress bar, callbacks or checkpoints; if `alone`, as rank 0 of a group of one.
+
+        A copy that is pickled for another process is good for this alone.
+        """
 
 
 class StopTraining(BaseException):

@@ -23,7 +23,7 @@ from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._weight import weights_of
 from feedline.preprocessing.steps import SteppedSource, Steps, settle_steps, without_steps
 from feedline.sources import Source, normalize_name
-from feedline.split import Splitter, balance, sample
+from feedline.split import UNUSED, FoldSplitter, Splitter, balance, sample
 
 Sources = Mapping[int | None, Source]
 """One source under None, to be split; or a source for each part."""
@@ -91,7 +91,8 @@ def split_rows(staged: Staged, splitter: Splitter | None, engine: DataFrameEngin
     blocks = staged.blocks
     if splitter and splitter.splits_frames_itself:
         return replace(staged, blocks=plan_by_frames(splitter, blocks, engine, staged.parser, random_seed))
-    return replace(staged, blocks=blocks.split_by((splitter or Splitter()).plan(blocks, random_seed)))
+    blocks = blocks.split_by((splitter or Splitter()).plan(blocks, random_seed))
+    return replace(staged, blocks=blocks.then([_used] * len(blocks)) if isinstance(splitter, FoldSplitter) else blocks)
 
 
 def fit_preprocessor(
@@ -149,6 +150,10 @@ def _parser(
         drops_unreadable=True,
         **settings,
     )
+
+
+def _used(block: Block) -> Block:
+    return block.select(block.parts != UNUSED)
 
 
 def _classes(feature: Feature, block: Block) -> np.ndarray:

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,8 @@ from feedline.errors import ConfigError, DataError
 from feedline.sources import open_source
 
 SPLITTERS: Registry[Splitter] = Registry("split type", "feedline.splitters")
+
+FoldsBy = Literal["rows", "classes", "groups", "times"]
 
 
 def register_splitter(name: str) -> Callable[[type[Splitter]], type[Splitter]]:
@@ -89,6 +91,8 @@ class Splitter:
     drops_columns: ClassVar[bool] = False
     """Whether `required_columns` say nothing but the split, and so are no features."""
     reads_dates: ClassVar[bool] = False
+    folds_by: FoldsBy | None = None
+    """What `fold_keys` are: classes to spread evenly, groups to keep whole, or times. None if there are no folds."""
 
     def __init__(self, **params: Any) -> None:
         self.options = self.Options.parse(params, "split")
@@ -120,6 +124,15 @@ class Splitter:
             spellings: How each of those columns writes its values.
         """
         return None
+
+    def fold_keys(self, rows: pa.Table, spellings: Mapping[str, Spelling]) -> pa.Array | np.ndarray | None:
+        """What decides each row's fold: by default its key. Groups and times are whole numbers.
+
+        Args:
+            rows: Some rows of `required_columns`.
+            spellings: How each of those columns writes its values.
+        """
+        return self.keys(rows, spellings)
 
     def plan(self, blocks: Blocks, random_seed: int) -> Sequence[Rule]:
         """A rule for each block. By default the keys are the parts.

@@ -36,6 +36,7 @@ class DatetimeSplitter(Splitter):
     """
 
     Options = DatetimeOptions
+    folds_by = "times"
 
     @property
     def reads_dates(self) -> bool:  # type: ignore[override]

@@ -37,27 +37,26 @@ class HashSplitter(Splitter):
     """
 
     Options = HashOptions
+    folds_by = "groups"
 
     def keys(self, rows: pa.Table, spellings: Mapping[str, Spelling]) -> pa.Array:
+        shares = np.array(self.options.probabilities)
+        parts = np.searchsorted(np.cumsum(shares)[:2] * 2**32, self.fold_keys(rows, spellings), side="right")
+        return pa.array(np.minimum(parts, np.flatnonzero(shares)[-1]).astype(np.int8))
+
+    def fold_keys(self, rows: pa.Table, spellings: Mapping[str, Spelling]) -> np.ndarray:
         column = contiguous(rows[self.options.column])
         untyped = spellings[self.options.column].untyped
         strings = frozenset[str]() if untyped else strings_among_numbers(rows.field(self.options.column))
-        missing = pa.scalar(int(self._parts([_MISSING])[0]), pa.int8())
         if column.null_count == len(column):
-            return pa.repeat(missing, len(column))
-        return per_distinct(column, partial(self._parts_of_distinct, strings)).fill_null(missing)
+            return np.full(len(column), key_hash(_MISSING))
+        return per_distinct(column, partial(self._hashes, strings)).fill_null(key_hash(_MISSING)).to_numpy()
 
-    def _parts_of_distinct(self, strings: frozenset[str] | None, values: pa.Array) -> pa.Array:
+    def _hashes(self, strings: frozenset[str] | None, values: pa.Array) -> pa.Array:
         """Text that spells a number is that number, unless it is among `strings` or they are None."""
         # MD5 has no vectorised form, so this is a loop, though over distinct keys only.
         keys = [_plain(value, strings is not None and value not in strings) for value in values.to_pylist()]
-        return pa.array(self._parts([str(key) for key in keys] if self.options.as_text else keys))
-
-    def _parts(self, keys: list[Any]) -> np.ndarray:
-        shares = np.array(self.options.probabilities)
-        bounds = np.cumsum(shares)[:2] * 2**32
-        parts = np.searchsorted(bounds, np.array([key_hash(key) for key in keys], np.int64), side="right")
-        return np.minimum(parts, np.flatnonzero(shares)[-1]).astype(np.int8)
+        return pa.array([key_hash(str(key) if self.options.as_text else key) for key in keys], pa.int64())
 
 
 def key_hash(key: Any) -> int:

@@ -20,6 +20,7 @@ class RandomSplitter(Splitter):
     """
 
     Options = ShareOptions
+    folds_by = "rows"
 
     def plan(self, blocks: Blocks, random_seed: int) -> Sequence[Rule]:
         totals = part_sizes(sum(blocks.sizes), self.options.probabilities)

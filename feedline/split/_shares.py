@@ -8,6 +8,8 @@ from fractions import Fraction
 import numpy as np
 
 TRAIN, VALIDATION, TEST = range(3)
+UNUSED = -1
+"""Of the rows that come after a fold in time."""
 PART_NAMES = ("train", "validation", "test")
 
 

@@ -30,6 +30,7 @@ class StratifySplitter(Splitter):
     """
 
     Options = StratifyOptions
+    folds_by = "classes"
 
     def validate(self, config: Any) -> None:
         kind = feature_type(config, self.options.column)

@@ -131,6 +131,12 @@ class JobWorker:
         fit_module(model, training, self._job.recipe, self._job.hooks, saving=self._job.checkpoint_info is not None)
 
     @contextlib.contextmanager
-    def for_member(self, *, alone: bool) -> Iterator[JobWorker]:
-        with silenced(alone=alone):
-            yield JobWorker(replace(self._job, recipe=Recipe(), hooks=Hooks(), checkpoint_info=None))
+    def for_member(self, *, alone: bool, on_step: Callable[[], None] | None = None) -> Iterator[JobWorker]:
+        with silenced(alone=alone, on_beat=on_step):
+            yield JobWorker(self._member_job())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JobWorker, (self._member_job(),)
+
+    def _member_job(self) -> Job:
+        return replace(self._job, recipe=Recipe(), hooks=Hooks(), checkpoint_info=None, checkpoint=None)

@@ -162,6 +162,7 @@ class ModelTrainer:
         checkpoint = writer.begin(identity, keep_checkpoints=settings.keep_checkpoints) if writer else None
         model = self._choice.create(settings, training_set.preprocessor, self._start_from, checkpoint)
         self._assert_arguments_suit(model)
+        model.prepare(training_set)
         if not (validation_set or model.calibrates_itself):
             _assert_needs_no_validation(model)
         for concern in model.concerns():

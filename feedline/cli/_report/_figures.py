@@ -59,6 +59,7 @@ class Figures(_Stored, frozen=True):
     baseline: dict[str, dict[str, float | None]] = {}
     slices: dict[str, Slices] = {}
     """By output."""
+    cross_validation: dict[str, Any] | None = None
     seconds: dict[str, float] = {}
     """By stage, in order."""
 

@@ -8,6 +8,7 @@ from typing import Any
 from feedline._support.messages import listed, percent
 from feedline.cli._report import _charts, _columns
 from feedline.cli._report._findings import LEAK, LEFT_OUT, NO_BETTER, ONE_SIDED, Finding, findings, is_left_out
+from feedline.cli._report._folds import Table, blend_summary, fold_tables, member_tables
 from feedline.cli._report._headline import margin_text, metric_name, metric_value
 from feedline.cli._report._html import Html, figure, table, tag
 from feedline.cli._report._results import results
@@ -29,7 +30,8 @@ def render(run: Run) -> str:
     sections = {
         "Warnings": _warnings(run, found),
         "Test results": results(run),
-        "Learning": _learning(run),
+        **({"Cross-validation": _cross_validation(folds)} if (folds := run.figures.cross_validation) else {}),
+        "Learning": _members(run.blend) if run.blend else _learning(run),
         "Columns": _column_section(run, found),
         "Data": _data(run),
         "Time": _time(run),
@@ -80,7 +82,8 @@ def _tiles(run: Run, found: Sequence[Finding]) -> Iterator[Html]:
         yield tile(f"Test {metric_name(name)}" + f" of {output}" * several, value, remark)
     clear = "nothing stands out" if run.figures.reading else "only some checks were run"
     yield tile("Warnings", f"{len(found):,}", found[0].kind.lower() if found else clear)
-    yield tile("Training", duration(sum(each["seconds"] for each in run.history)), counted(len(run.history), "epoch"))
+    extent = counted(len(run.blend["members"]), "member") if run.blend else counted(len(run.history), "epoch")
+    yield tile("Training", duration(sum(each["seconds"] for each in run.history)), extent)
 
 
 def _warnings(run: Run, found: Sequence[Finding]) -> Any:
@@ -105,6 +108,19 @@ def _warnings(run: Run, found: Sequence[Finding]) -> Any:
 
 def _command() -> Html:
     return tag("code", "feedline train")
+
+
+def _cross_validation(result: Mapping[str, Any]) -> Any:
+    remark = "Each fold was scored by a preprocessor and a model of its own. The run's model is none of those."
+    return [tag("p", remark), _tables(fold_tables(result))]
+
+
+def _members(blend: Mapping[str, Any]) -> Any:
+    return [tag("p", blend_summary(blend)), _tables(member_tables(blend))]
+
+
+def _tables(by_output: Iterator[tuple[str, Table]]) -> Html:
+    return tag("div", (figure(name, table(*each, "numbers"), wide=True) for name, each in by_output), class_="figures")
 
 
 def _learning(run: Run) -> Any:

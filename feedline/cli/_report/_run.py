@@ -8,7 +8,7 @@ from feedline._storage import Location
 from feedline.cli._report._figures import Figures
 from feedline.cli._report._survey import from_statistics
 from feedline.preprocessing import Preprocessor
-from feedline.runs import StoredRun
+from feedline.runs import StoredRun, model_entry
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,11 @@ class Run:
     @property
     def history(self) -> list[dict[str, Any]]:
         return self.record["history"]
+
+    @property
+    def blend(self) -> dict[str, Any] | None:
+        """The members' scores and weights, if the model has members."""
+        return model_entry(self.record)["metadata"].get("blend")
 
     def missing_share(self, feature: str, part: str) -> float:
         census = self.preprocessor.census.get(part)
