@@ -12,14 +12,18 @@ from feedline.preprocessing import Preprocessor
 
 
 def encode_records(preprocessor: Preprocessor, records: Iterable[Any]) -> Iterator[dict[str, Any]]:
-    """Each record is read by itself, so that its tensors never depend on the types of its neighbours' values."""
+    """A record's tensors never depend on the types of its neighbours' values."""
     if isinstance(records, Mapping | str) or hasattr(records, "columns") or not isinstance(records, Iterable):
         raise DataError(
             f"Give a list of records, not a {type(records).__name__}. "
             "predict_record takes one record, and batch_predict a table."
         )
     records = list(records)
-    return (_encode(preprocessor, record, position, len(records)) for position, record in enumerate(records))
+    for position, record in enumerate(records):
+        if not hasattr(record, "keys"):
+            problem = f"A record is a dict of values by column, not a {type(record).__name__}."
+            raise _error_at(position, len(records), problem)
+    return _naming_positions(preprocessor.encode_records(records, preprocessor.inputs), len(records))
 
 
 def stack_rows(preprocessor: Preprocessor, rows: Iterable[Mapping[str, Any]], batch_size: int) -> Iterator[Tensors]:
@@ -29,12 +33,13 @@ def stack_rows(preprocessor: Preprocessor, rows: Iterable[Mapping[str, Any]], ba
         yield {feature.name: np.array([row[feature.name] for row in batch]) for feature in preprocessor.inputs}
 
 
-def _encode(preprocessor: Preprocessor, record: Any, position: int, count: int) -> dict[str, Any]:
-    try:
-        if not hasattr(record, "keys"):
-            raise DataError(f"A record is a dict of values by column, not a {type(record).__name__}.")
-        return preprocessor.encode_record(record, preprocessor.inputs)
-    except DataError as error:
-        if count == 1:
-            raise
-        raise DataError(f"records[{position}]: {error}") from None
+def _naming_positions(rows: Iterator[dict[str, Any]], count: int) -> Iterator[dict[str, Any]]:
+    for position in range(count):
+        try:
+            yield next(rows)
+        except DataError as error:
+            raise _error_at(position, count, str(error)) from None
+
+
+def _error_at(position: int, count: int, problem: str) -> DataError:
+    return DataError(problem if count == 1 else f"records[{position}]: {problem}")

@@ -290,10 +290,33 @@ class Preprocessor:
             record: The row's values, by column.
             features: Those of `features` to encode.
         """
-        encoded, made = {}, {}
-        if self.steps:
-            columns = [feature.column for feature in features]
-            made = self.steps.replay(partial(self._value_in, record), columns, lenient=self._lenient)
+        return self._encode(record, self._replay([record], features)[0], features)
+
+    def encode_records(
+        self, records: Sequence[Mapping[Any, Any]], features: Sequence[Feature]
+    ) -> Iterator[dict[str, Any]]:
+        """`encode_record` for each, with the steps run once for all. A bad record's error comes in its turn.
+
+        Args:
+            records: Each row's values, by column.
+            features: Those of `features` to encode.
+        """
+        try:
+            made = self._replay(records, features)
+        except (ValueError, TypeError, OverflowError, pa.ArrowException):  # One by one, to find whose fault it is.
+            return (self.encode_record(record, features) for record in records)
+        return (self._encode(record, own, features) for record, own in zip(records, made, strict=True))
+
+    def _replay(self, records: Sequence[Mapping[Any, Any]], features: Sequence[Feature]) -> list[dict[str, Any]]:
+        if not self.steps:
+            return [{}] * len(records)
+        readers = [partial(self._value_in, record) for record in records]
+        return self.steps.replay(readers, [feature.column for feature in features], lenient=self._lenient)
+
+    def _encode(
+        self, record: Mapping[Any, Any], made: Mapping[str, Any], features: Sequence[Feature]
+    ) -> dict[str, Any]:
+        encoded = {}
         for feature in features:
             column = feature.column
             value = made[column] if column in made else self._value_in(record, column, optional=feature.optional)

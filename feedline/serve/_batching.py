@@ -72,8 +72,7 @@ class Batcher:
         def rows() -> Iterator[dict[str, Any]]:  # One at a time, since ten thousand images do not fit in memory.
             for request in requests:
                 try:
-                    for position, record in enumerate(request.records):
-                        row = self._reader.encode(record, "body", *([] if request.single else [position]))
+                    for row in self._reader.encode(request.records, single=request.single):
                         owners.append(request)
                         yield row
                 except Refusal as refusal:

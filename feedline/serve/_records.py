@@ -1,7 +1,7 @@
 """A request's JSON records as tensors. Nothing in a request is ever taken for a path or a URL."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +9,8 @@ import pyarrow as pa
 from feedline.errors import ConfigError, DataError
 from feedline.preprocessing import Feature, Preprocessor
 from feedline.sources import value_in
+
+Where = tuple[str | int, ...]
 
 _LONGEST_MESSAGE = 500
 _UNFIT_VALUE = (ValueError, TypeError, OverflowError, pa.ArrowException)
@@ -42,18 +44,24 @@ class RecordReader:
                     "which file the server reads. Train with the files' paths or bytes in a column of the source."
                 )
 
-    def encode(self, record: Any, *where: str | int) -> dict[str, Any]:
-        """The input tensors of the record that lies at `where` in its request."""
+    def encode(self, records: Sequence[Any], *, single: bool) -> Iterator[dict[str, Any]]:
+        """The input tensors of each of a request's records. A `single` one is the whole body."""
+        places: list[Where] = [("body",)] if single else [("body", position) for position in range(len(records))]
+        own = [self._values(record, where) for record, where in zip(records, places, strict=True)]
+        rows = self._preprocessor.encode_records(own, self._preprocessor.inputs)
+        for values, where in zip(own, places, strict=True):
+            try:
+                yield next(rows)
+            except _UNFIT_VALUE:
+                self._blame(values, where)
+                raise
+
+    def _values(self, record: Any, where: Where) -> dict[str, Any]:
         if not isinstance(record, dict):
             raise Refusal("A record is a JSON object, with a value or null for each input.", *where)
-        values = {column: self._value(record, column, where) for column in self._columns}
-        try:
-            return self._preprocessor.encode_record(values, self._preprocessor.inputs)
-        except _UNFIT_VALUE:
-            self._blame(values, where)
-            raise
+        return {column: self._value(record, column, where) for column in self._columns}
 
-    def _value(self, record: Mapping[str, Any], column: str, where: tuple[str | int, ...]) -> Any:
+    def _value(self, record: Mapping[str, Any], column: str, where: Where) -> Any:
         try:
             value = value_in(record, column)
         except KeyError:
@@ -68,7 +76,7 @@ class RecordReader:
             message = f"The record's {column!r} must be a file's content in base64. The server reads no path or URL."
             raise Refusal(message, *where, column) from None
 
-    def _blame(self, values: dict[str, Any], where: tuple[str | int, ...]) -> None:
+    def _blame(self, values: dict[str, Any], where: Where) -> None:
         """Refuse the first input that cannot be read, by the column without which it can."""
         for feature in self._preprocessor.inputs:
             if error := self._failure(feature, values):

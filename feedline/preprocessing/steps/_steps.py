@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -118,6 +119,25 @@ class Plan:
         return {name: values[name].as_column() for name in self.outputs}, scope.active
 
 
+def _joined_by_type(cells: Mapping[str, list[pa.Array]], size: int) -> Iterator[tuple[list[int], dict[str, pa.Array]]]:
+    """The rows whose values have the same types, and their columns. No value is converted to suit another row's."""
+    if size == 1:
+        yield [0], {name: column[0] for name, column in cells.items()}
+        return
+    typed = {name: _with_typed_nulls(column) for name, column in cells.items()}
+    alike = defaultdict(list)
+    for row in range(size):
+        alike[tuple(column[row].type for column in typed.values())].append(row)
+    for rows in alike.values():
+        yield rows, {name: pa.concat_arrays([column[row] for row in rows]) for name, column in typed.items()}
+
+
+def _with_typed_nulls(column: list[pa.Array]) -> list[pa.Array]:
+    """So that rows with gaps stay with the others."""
+    null = pa.nulls(1, next((cell.type for cell in column if not cell.null_count), pa.null()))
+    return [null if cell.null_count else cell for cell in column]
+
+
 def explain(where: str, error: BadRow) -> DataError:
     return DataError(f"{where}, {error}.{f' {_HINT}' if 'is not a number' in str(error) else ''}")
 
@@ -179,14 +199,22 @@ class Steps:
         own = [name for name in columns if self.made_as(name) is None]
         return list(dict.fromkeys([*own, *self.plan(columns).inputs]))
 
-    def replay(self, value_of: Callable[[str], Any], columns: Sequence[str], *, lenient: bool) -> dict[str, Any]:
-        """One record's values for those of `columns` that steps make."""
-        plan = self.plan(columns)
-        try:
-            made, _ = plan.run({name: one_value(value_of(name)) for name in plan.inputs}, Scope(1, lenient))
-        except BadRow as error:
-            raise explain("The record", error) from None
-        return {column: made[name][0].as_py() for column in columns if (name := self.made_as(column))}
+    def replay(
+        self, records: Sequence[Callable[[str], Any]], columns: Sequence[str], *, lenient: bool
+    ) -> list[dict[str, Any]]:
+        """Each record's values for those of `columns` that steps make. A record gives its value of a named column."""
+        plan, names = self.plan(columns), {column: name for column in columns if (name := self.made_as(column))}
+        cells = {name: [one_value(value_of(name)) for value_of in records] for name in plan.inputs}
+        found: list[dict[str, Any]] = [{} for _ in records]
+        for rows, joined in _joined_by_type(cells, len(records)):
+            try:
+                made, _ = plan.run(joined, Scope(len(rows), lenient))
+            except BadRow as error:
+                raise explain("The record", error) from None
+            for column, name in names.items():
+                for row, value in zip(rows, made[name].to_pylist(), strict=True):
+                    found[row][column] = value
+        return found
 
     def to_json(self) -> dict[str, Any]:
         inputs = {name: asdict(meaning) for name, meaning in self.inputs.items()}

@@ -165,16 +165,21 @@ def results(tmp_path_factory):
         source = open_source(folder / f"table.{form}", engine)
         steps = steps_for(config, source, engine, None)
         found[form] = with_steps(source, steps, engine, filtered=True).read(InProcess()).to_pydict()
-    records = [steps.replay(row.get, list(NAMES.values()), lenient=False) for row in FRAME.to_dict("records")]
     engine.stop()
-    return found | {"records": {name: [record[name] for record in records] for name in NAMES.values()}}
+    names, records = list(NAMES.values()), [row.get for row in FRAME.to_dict("records")]
+    replayed = {
+        "record": [steps.replay([record], names, lenient=False)[0] for record in records],
+        "records": steps.replay(records, names, lenient=False),
+    }
+    return found | {form: {name: [row[name] for row in rows] for name in names} for form, rows in replayed.items()}
 
 
 @pytest.mark.parametrize("sql", CASES)
 def test_an_expression_s_values(results, sql):
     expected = [pytest.approx(each, rel=1e-14) if type(each) is float else each for each in CASES[sql]]
     assert results["parquet"][NAMES[sql]] == expected
-    assert results["csv"][NAMES[sql]] == results["records"][NAMES[sql]] == results["parquet"][NAMES[sql]]
+    for form in ("csv", "record", "records"):
+        assert results[form][NAMES[sql]] == results["parquet"][NAMES[sql]], form
 
 
 @pytest.mark.parametrize(

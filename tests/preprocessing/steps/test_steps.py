@@ -12,6 +12,7 @@ import pytest
 import feedline
 from feedline.errors import CacheError, ConfigError, DataError, FeedlineWarning
 from feedline.preprocessing import Preprocessor
+from feedline.preprocessing.steps._steps import Plan
 from feedline.sklearn import FeedlineTransformer
 from tests.tables import ALL_TRAIN, config, feature, parts, row_ids, tensor
 
@@ -129,6 +130,21 @@ def test_a_stored_preprocessor_replays_them_without_the_table_the_filter_s_colum
     for index, record in enumerate(frame[loaded.input_columns][:20].to_dict("records")):
         assert loaded.transform_record(record) == {name: table[name][index] for name in table}
     assert loaded.transform_record({"store": "7", "debt": 1, "income": 0, "days": 101})["late"]
+
+
+def test_records_share_a_run_of_the_steps_and_each_is_read_as_if_alone(small, monkeypatch):
+    preprocessor, runs, run = small.preprocessor, [], Plan.run
+    plain = [{"store": row % 9, "debt": row / 2, "income": row % 4 or None, "days": row} for row in range(100)]
+    odd = [plain[1] | change for change in ({"store": "7"}, {"store": 7.0}, {"debt": "1.5"}, {"debt": 2**60 + 1})]
+    alone = [preprocessor.encode_record(record, preprocessor.inputs) for record in plain + odd]
+    monkeypatch.setattr(Plan, "run", lambda plan, cells, scope: runs.append(scope.size) or run(plan, cells, scope))
+    assert list(preprocessor.encode_records(plain + odd, preprocessor.inputs)) == alone
+    assert runs == [100, 1, 1, 1, 1]
+
+    rows = preprocessor.encode_records([plain[0], plain[1] | {"debt": "much"}], preprocessor.inputs)
+    assert next(rows) == alone[0]
+    with pytest.raises(DataError, match="column 'debt': 'much' is not a number"):
+        next(rows)
 
 
 def test_a_column_that_a_step_needs_is_asked_for_by_name(local):
