@@ -9,6 +9,7 @@ from feedline.errors import FeedlineError, FeedlineWarning
 
 if TYPE_CHECKING:
     from feedline.backends import Backend, DaskBackend, LocalBackend, RayBackend, create_backend, initialize_backend
+    from feedline.cli import load_report
     from feedline.engine import register_engine
     from feedline.models import Model, register_model
     from feedline.predict import export, load
@@ -33,6 +34,7 @@ __all__ = [
     "infer_config",
     "initialize_backend",
     "load",
+    "load_report",
     "read",
     "register_engine",
     "register_feature",
@@ -44,6 +46,7 @@ __getattr__, _, _ = lazy_loader.attach(
     __name__,
     submod_attrs={
         "backends": ["Backend", "DaskBackend", "LocalBackend", "RayBackend", "create_backend", "initialize_backend"],
+        "cli": ["load_report"],
         "engine": ["register_engine"],
         "models": ["Model", "register_model"],
         "predict": ["export", "load"],

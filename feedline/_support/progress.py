@@ -1,11 +1,14 @@
-"""Progress of long stages. The library is quiet: events go only to a listener, which the command line installs."""
+"""Progress of long stages. The library is quiet: events go to a listener, such as the command line's, or a notebook."""
 
 import contextlib
+import datetime
 import logging
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+
+from feedline._support.notebook import cell_bars
 
 logger = logging.getLogger("feedline")
 
@@ -26,6 +29,20 @@ class Stage:
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self.started
+
+    @property
+    def state(self) -> str:
+        """How far it has come, in words."""
+        total = f" of {'about ' * self.estimated}{self.total:,}" if self.total and not self.finished else ""
+        words = [f"{self.done:,}{total} {self.unit}"]
+        rate = self.done / max(self.seconds, 1e-9)
+        if self.done and self.unit != "partitions":
+            words.append(f"{rate:,.0f} {self.unit}/s")
+        if self.finished:
+            words.append(f"{self.seconds:.1f} s")
+        elif self.done and self.total:
+            words.append(f"{datetime.timedelta(seconds=round(max(self.total - self.done, 0) / rate))} left")
+        return ", ".join([*words, *filter(None, [self.note])])
 
     def advance(self, amount: int = 1, note: str | None = None) -> None:
         self.done += amount
@@ -57,7 +74,7 @@ def listening(listener: Callable[[Stage], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def stage(name: str, total: int | None = None, unit: str = "rows") -> Iterator[Stage]:
-    current = Stage(name, total, unit, listener=_listener.get())
+    current = Stage(name, total, unit, listener=_listener.get() or cell_bars())
     current.advance(0)
     try:
         yield current

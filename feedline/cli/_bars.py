@@ -1,7 +1,6 @@
 """Progress as bars on a terminal, and as plain lines anywhere else."""
 
 import contextlib
-import datetime
 import sys
 from collections.abc import Callable, Iterator
 from typing import TextIO
@@ -26,22 +25,9 @@ def listener_for(stream: TextIO) -> Iterator[Callable[[Stage], None]]:
         yield _Bars(bars)
 
 
-def _state(stage: Stage) -> str:
-    total = f" of {'about ' * stage.estimated}{stage.total:,}" if stage.total and not stage.finished else ""
-    words = [f"{stage.done:,}{total} {stage.unit}"]
-    rate = stage.done / max(stage.seconds, 1e-9)
-    if stage.done and stage.unit != "partitions":
-        words.append(f"{rate:,.0f} {stage.unit}/s")
-    if stage.finished:
-        words.append(f"{stage.seconds:.1f} s")
-    elif stage.done and stage.total:
-        words.append(f"{datetime.timedelta(seconds=round(max(stage.total - stage.done, 0) / rate))} left")
-    return ", ".join([*words, *filter(None, [stage.note])])
-
-
 def _print(stage: Stage) -> None:
     if stage.done or not stage.finished:
-        print(f"{stage.name}: {_state(stage)}", file=sys.stderr, flush=True)
+        print(f"{stage.name}: {stage.state}", file=sys.stderr, flush=True)
 
 
 class _Lines:
@@ -62,7 +48,7 @@ class _Bars:
     def __call__(self, stage: Stage) -> None:
         if stage not in self._tasks:
             self._tasks[stage] = self._bars.add_task(stage.name, total=stage.total, state="")
-        self._bars.update(self._tasks[stage], completed=stage.done, total=stage.total, state=_state(stage))
+        self._bars.update(self._tasks[stage], completed=stage.done, total=stage.total, state=stage.state)
         if stage.finished:
             self._bars.remove_task(self._tasks.pop(stage))
             _print(stage)

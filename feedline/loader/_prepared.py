@@ -1,16 +1,16 @@
 """What `preprocess` returns."""
 
-import html
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from feedline._storage import Location
 from feedline._support.hashing import json_digest
+from feedline._support.markup import overview, tag
 from feedline.cache import Layout, Manifest, StoredRows
 from feedline.loader._dataset import Dataset
 from feedline.loader._lineage import Lineage
-from feedline.preprocessing import DATA_SECTIONS, Config, Preprocessor
+from feedline.preprocessing import DATA_SECTIONS, Config, Preprocessor, features_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,18 +66,10 @@ class PreparedData:
         return f"<PreparedData: {self._sizes()}; {len(self.preprocessor.features)} features; digest {self.digest}>"
 
     def _repr_html_(self) -> str:
-        roles = (("input", self.preprocessor.inputs), ("output", self.preprocessor.outputs))
-        cells = [
-            (feature.name, role, feature.type, f"{feature.spec.dtype} {('rows', *feature.spec.shape)}".replace("'", ""))
-            for role, features in roles
-            for feature in features
-        ]
-        body = "".join("<tr>" + "".join(f"<td>{html.escape(cell)}</td>" for cell in row) + "</tr>" for row in cells)
-        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
-        return (
-            f"<p><b>Prepared data</b>: {self._sizes()}. Digest <code>{self.digest}</code></p>"
-            f"<table><tr><th>Feature</th><th>Role</th><th>Type</th><th>Tensor</th></tr>{body}</table><ul>{notes}</ul>"
-        )
+        dropped = [f"Rows dropped ({why}): {count:,}" for why, count in self.dropped.items()]
+        notes = tag("ul", (tag("li", note) for note in (*self.notes, *dropped)))
+        sentence = [self._sizes(), ", digest ", tag("code", self.digest)]
+        return overview("Prepared data", sentence, features_table(self.preprocessor), notes)
 
     def _sizes(self) -> str:
         return ", ".join(f"{rows:,} {name}" for name, rows in self.rows.items()) + " rows"

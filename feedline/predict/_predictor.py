@@ -25,6 +25,7 @@ from feedline.loader import Dataset, share_sizes
 from feedline.metrics import Scores
 from feedline.models import Model, as_model
 from feedline.predict import _scoring
+from feedline.predict._display import Origin
 from feedline.predict._importance import Sampling, importances
 from feedline.predict._output import Output
 from feedline.predict._records import encode_records, stack_rows
@@ -102,6 +103,13 @@ class Predictor:
         self._engine = engine or PandasEngine()
         self._cache = cache
         self._storage_options = storage_options
+        self._origin = Origin(scored.type)
+
+    def __repr__(self) -> str:
+        return self._origin.text(self.preprocessor)
+
+    def _repr_html_(self) -> str:
+        return self._origin.html(self.preprocessor)
 
     def __enter__(self) -> Self:
         return self
@@ -418,6 +426,7 @@ def load(
         raise ConfigError(f"`backend` must be a backend, such as feedline.create_backend('dask'), not {backend!r}.")
     saved = StoredRun.read(Location.of(run, storage_options or getattr(backend, "storage_options", None)))
     model = open_model(saved, model_creator, config)
-    if backend is not None:
-        return backend.create_predictor(model, saved.preprocessor)
-    return Predictor(model, saved.preprocessor, storage_options=storage_options)
+    create = partial(Predictor, storage_options=storage_options) if backend is None else backend.create_predictor
+    predictor = create(model, saved.preprocessor)
+    predictor._origin = Origin.of(saved)
+    return predictor

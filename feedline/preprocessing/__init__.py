@@ -10,6 +10,7 @@ from feedline.preprocessing._config import (
     build_features as build_features,
 )
 from feedline.preprocessing._converting import TextConverter as TextConverter
+from feedline.preprocessing._display import features_in_words as features_in_words, features_table as features_table
 from feedline.preprocessing._encoding import (
     ROW as ROW,
     Encoder as Encoder,

@@ -15,11 +15,13 @@ import pyarrow.compute as pc
 
 from feedline._storage import Location, StoredFormat, translate_damage
 from feedline._support.hashing import json_digest
+from feedline._support.markup import overview, tag
 from feedline._support.messages import listed
 from feedline._table import BadValues, RowRange, Spelling, null_where
 from feedline.engine import DataFrameEngine, on_threads
 from feedline.errors import DataError, FeedlineWarning, SourceNotFoundError
 from feedline.preprocessing._census import Census
+from feedline.preprocessing._display import features_in_words, features_table
 from feedline.preprocessing._encoding import Encoder, tensor_column
 from feedline.preprocessing._parser import Parser, has_column, warn_of_absence
 from feedline.preprocessing.features import Feature
@@ -42,7 +44,7 @@ _FORMAT = StoredFormat("feedline-preprocessor", version=2)
 """Version 2 has steps. A preprocessor without any is written as version 1."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Preprocessor:
     """The fitted steps and features. From `backend.preprocess(...).preprocessor` or `Preprocessor.load`.
 
@@ -61,20 +63,29 @@ class Preprocessor:
 
     inputs: tuple[Feature, ...]
     outputs: tuple[Feature, ...]
-    source_options: SourceOptions = field(repr=False)
-    spellings: Mapping[str, Spelling] = field(repr=False)
-    _label_types: Mapping[str, str] = field(repr=False)
+    source_options: SourceOptions
+    spellings: Mapping[str, Spelling]
+    _label_types: Mapping[str, str]
     """The Arrow type in which each output's labels came, and so go back."""
-    _storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
-    census: Mapping[str, Census] = field(default_factory=dict, repr=False)
-    preprocessing: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    label_categories: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    weights: tuple[Feature, ...] = field(default=(), repr=False, kw_only=True)
-    steps: Steps = field(default_factory=Steps, repr=False, kw_only=True)
+    _storage_options: Mapping[str, Any] | None = None
+    census: Mapping[str, Census] = field(default_factory=dict)
+    preprocessing: Mapping[str, Any] = field(default_factory=dict)
+    label_categories: Mapping[str, Any] = field(default_factory=dict)
+    weights: tuple[Feature, ...] = field(default=(), kw_only=True)
+    steps: Steps = field(default_factory=Steps, kw_only=True)
 
     def __post_init__(self) -> None:
         # Or else new data would be read at training's version, and a stranger's run could bring its own SQL.
         object.__setattr__(self, "source_options", self.source_options.for_other_sources())
+
+    def __repr__(self) -> str:
+        return f"<Preprocessor: {features_in_words(self)}>"
+
+    def _repr_html_(self) -> str:
+        steps = (
+            tag("li", step.title, [": ", tag("code", step.sql)] if step.sql else None) for step in self.steps.steps
+        )
+        return overview("Preprocessor", ["digest ", tag("code", self.digest)], tag("ol", steps), features_table(self))
 
     @property
     def features(self) -> tuple[Feature, ...]:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from feedline._support.markup import Html, joined, table, tag
 from feedline._support.messages import percent
 from feedline._survey import Distribution
-from feedline.cli._report._html import Html, joined, table, tag
 from feedline.cli._report._words import short
 from feedline.metrics import ANOTHER, OTHER
 

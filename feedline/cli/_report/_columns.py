@@ -1,13 +1,13 @@
 """A card for each column."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from feedline._support.markup import Html, table, tag
 from feedline._support.messages import percent
 from feedline.cli._report import _charts
 from feedline.cli._report._figures import Column
 from feedline.cli._report._findings import Finding
-from feedline.cli._report._html import Html, table, tag
 from feedline.cli._report._run import Run
 from feedline.cli._report._words import counted, short
 from feedline.preprocessing import Feature
@@ -21,12 +21,16 @@ def anchors(run: Run) -> dict[str, str]:
 
 
 def cards(run: Run, findings: Sequence[Finding]) -> list[Html]:
-    """The targets, then the inputs that tell most about them."""
+    """The targets, then the inputs that matter most to them."""
     flags = defaultdict(list)
     for finding in findings:
         flags[finding.feature].append(finding.kind)
     ids, columns = anchors(run), defaultdict(Column, run.figures.columns)
-    inputs = sorted(run.preprocessor.inputs, key=lambda each: -max(columns[each.name].explains.values(), default=0))
+
+    def worth(feature: Feature) -> float:
+        return max((_importances(run, feature) or columns[feature.name].explains).values(), default=0)
+
+    inputs = sorted(run.preprocessor.inputs, key=worth, reverse=True)
     targets = len(run.preprocessor.outputs)
     drawn = [
         _card(run, each, columns[each.name], flags[each.name], ids[each.name], target=index < targets)
@@ -45,11 +49,6 @@ def _card(run: Run, feature: Feature, column: Column, flags: Sequence[str], anch
     shares = [("missing", *(percent(run.missing_share(feature.name, part)) for part in run.rows))]
     if any(column.unknown.values()):
         shares.append(("unknown", *(percent(column.unknown.get(part, 0) / rows) for part, rows in run.rows.items())))
-    several = len(run.preprocessor.outputs) > 1
-    explains = [
-        tag("p", "Alone explains ", tag("b", percent(share)), f" of {name if several else 'the target'}")
-        for name, share in column.explains.items()
-    ]
     return tag(
         "article",
         tag("header", tag("h3", feature.name, title=feature.name), pills),
@@ -58,12 +57,26 @@ def _card(run: Run, feature: Feature, column: Column, flags: Sequence[str], anch
         tag(
             "footer",
             table(("", *run.rows), shares, "shares"),
-            explains,
+            None if target else _worth(run, feature, column),
             (tag("span", kind, class_="pill flag") for kind in dict.fromkeys(flags)),
         ),
         id=anchor,
         class_="card",
     )
+
+
+def _importances(run: Run, feature: Feature) -> dict[str, float]:
+    return {output: shares[feature.column] for output, shares in run.figures.importances.items()}
+
+
+def _worth(run: Run, feature: Feature, column: Column) -> Iterator[Html]:
+    several = len(run.preprocessor.outputs) > 1
+    for output, share in _importances(run, feature).items():
+        yield tag("p", "Importance ", tag("b", percent(share)), f" for {output}" * several)
+    # The survey sees only a text's length, a vector's mean or a time's day, which say little of what these explain.
+    if feature.type in ("number", "binary", "category") and not (column.distribution and column.distribution.measure):
+        for output, share in column.explains.items():
+            yield tag("p", "Alone explains ", tag("b", percent(share)), f" of {output if several else 'the target'}")
 
 
 def _described(feature: Feature, column: Column) -> list[str | None]:

@@ -57,6 +57,9 @@ class Figures(_Stored, frozen=True):
     digest: str | None = None
     from_cache: bool = False
     baseline: dict[str, dict[str, float | None]] = {}
+    importances: dict[str, dict[str, float]] = {}
+    """What `Predictor.explain` gives for the `explained_part`."""
+    explained_part: str | None = None
     slices: dict[str, Slices] = {}
     """By output."""
     cross_validation: dict[str, Any] | None = None

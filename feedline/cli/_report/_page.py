@@ -5,12 +5,13 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from feedline._support.markup import Html, figure, table, tag
 from feedline._support.messages import listed, percent
 from feedline.cli._report import _charts, _columns
 from feedline.cli._report._findings import LEAK, LEFT_OUT, NO_BETTER, ONE_SIDED, Finding, findings, is_left_out
 from feedline.cli._report._folds import Table, blend_summary, fold_tables, member_tables
 from feedline.cli._report._headline import margin_text, metric_name, metric_value
-from feedline.cli._report._html import Html, figure, table, tag
+from feedline.cli._report._importance import importance
 from feedline.cli._report._results import results
 from feedline.cli._report._run import Run
 from feedline.cli._report._words import counted, duration
@@ -32,6 +33,7 @@ def render(run: Run) -> str:
         "Test results": results(run),
         **({"Cross-validation": _cross_validation(folds)} if (folds := run.figures.cross_validation) else {}),
         "Learning": _members(run.blend) if run.blend else _learning(run),
+        "Importance": importance(run),
         "Columns": _column_section(run, found),
         "Data": _data(run),
         "Time": _time(run),
@@ -156,7 +158,8 @@ def _column_section(run: Run, found: Sequence[Finding]) -> Any:
     remark = tag(
         "p",
         "Charts show each part's shares of the values that are present, and their end bars hold the tails. "
-        "The inputs are in order of how much of the target's variance each explains alone, on held-out rows.",
+        "The most important inputs come first. What one explains alone is a share of the target's variance in "
+        "held-out rows, without the model.",
     )
     return [remark, _charts.legend(list(run.rows)), _columns.cards(run, found)]
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from feedline._support.markup import Html, figure, table, tag
 from feedline._support.messages import percent
 from feedline.cli._report import _charts
 from feedline.cli._report._figures import Slices
 from feedline.cli._report._headline import metric_name, metric_value, summary, verdicts
-from feedline.cli._report._html import Html, figure, table, tag
 from feedline.cli._report._run import Run
 from feedline.cli._report._words import counted, number, short
 from feedline.preprocessing import Feature

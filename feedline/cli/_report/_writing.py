@@ -9,16 +9,18 @@ from feedline._storage import Location
 from feedline._support.progress import Stage
 from feedline.backends import Backend, Clues
 from feedline.cli._report._figures import Figures, Reading
-from feedline.cli._report._page import render
+from feedline.cli._report._loading import Report
 from feedline.cli._report._run import Run
 from feedline.cli._report._slices import worst_slices
 from feedline.cli._report._survey import survey
-from feedline.errors import CacheError
 from feedline.loader import PreparedData
 from feedline.metrics import baseline_scores
 from feedline.models import as_model
-from feedline.runs import RECORD, REPORT, read_record
+from feedline.predict import Predictor
+from feedline.runs import REPORT, read_record
 from feedline.sources import SourceOptions, open_source
+
+_FEWEST_ROWS = 20
 
 
 class Stopwatch:
@@ -66,19 +68,24 @@ def clues_in(run: Location, seed: int | None) -> Clues:
 
 def finish(run: Location, figures: Figures, model: Any, prepared: PreparedData, stopwatch: Stopwatch) -> Run:
     """Store the figures in a run that has just been trained. `model` is what the trainer gives."""
-    tested = {}
+    scored, found = as_model(model, prepared.preprocessor), _importances(model, prepared)
     if len(test := prepared.test):
-        slices = worst_slices(as_model(model, prepared.preprocessor), test, figures.columns)
-        tested = {"baseline": baseline_scores(test, detail=True), "slices": slices}
-    figures.model_copy(update=tested | {"seconds": stopwatch.seconds()}).write(run, read_record(run)["checksum"])
+        found |= {"baseline": baseline_scores(test, detail=True), "slices": worst_slices(scored, test, figures.columns)}
+    figures.model_copy(update=found | {"seconds": stopwatch.seconds()}).write(run, read_record(run)["checksum"])
     return Run.read(run)
 
 
+def _importances(model: Any, prepared: PreparedData) -> dict[str, Any]:
+    """On held-out rows, if there are enough to shuffle."""
+    part = next((each for each in (prepared.test, prepared.validation) if len(each) >= _FEWEST_ROWS), prepared.train)
+    if len(part) < 2:
+        return {}
+    with Predictor(model, prepared.preprocessor) as predictor:
+        return {"importances": predictor.explain(part), "explained_part": part.name}
+
+
 def write_page(run: Location, page: Location | None = None) -> Location:
-    try:
-        text = render(Run.read(run))
-    except KeyError as error:
-        raise CacheError(f"The run {run} is damaged: {RECORD} lacks {error}.") from None
+    text = Report.read(run).html
     page = page or run / REPORT
     page.write_bytes(text.encode())
     return page

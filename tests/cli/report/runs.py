@@ -17,10 +17,10 @@ def command(*arguments):
     return json.loads(out.getvalue())
 
 
-def train(folder, frame, config):
+def train(folder, frame, config, epochs=2):
     frame.to_parquet(folder / "table.parquet")
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    flags = ["--config", folder / "config.yaml", "--out", folder / "run", "--epochs", 2, "--batch-size", 256]
+    flags = ["--config", folder / "config.yaml", "--out", folder / "run", "--epochs", epochs, "--batch-size", 256]
     return command("train", folder / "table.parquet", *flags)
 
 

@@ -58,6 +58,24 @@ def test_the_page_shows_the_runs_own_figures(healthy):
     assert ["missing", *shares] in rows(document.xpath("//article")[1])
 
 
+@pytest.mark.distributed
+def test_a_text_and_a_nested_field_that_decide_the_target_lead_the_importances(tmp_path):
+    random = np.random.default_rng(0)
+    mood, plan = random.choice(["good", "poor"], 1_500), random.choice(["free", "paid"], 1_500)
+    frame = pd.DataFrame({"noise": random.normal(size=1_500), "user": [{"plan": each} for each in plan]})
+    frame["review"] = [f"it was {each} on day {day % 7}" for day, each in enumerate(mood)]
+    frame["score"] = 2.0 * (mood == "good") + (plan == "paid") + random.normal(0, 0.1, 1_500)
+    inputs = [feature("noise", "number"), feature("user.plan", "category"), feature("review", "text")]
+    train(tmp_path, frame, config(*inputs, outputs=[feature("score", "number")]), epochs=20)
+
+    document = page(tmp_path / "run")
+    shown = {name: float(share.strip("<%")) / 100 for name, _, share in rows(document.get_element_by_id("importance"))}
+    assert list(shown) == texts(document, "//article//h3")[1:] == ["review", "user.plan", "noise"]
+    assert shown == pytest.approx({"review": 0.8, "user.plan": 0.2, "noise": 0}, abs=0.06)
+    assert shown == pytest.approx(command("explain", tmp_path / "run", tmp_path / "table.parquet")["score"], abs=0.04)
+    assert ["Alone explains" in card for card in texts(document, "//article")[1:]] == [False, True, True]
+
+
 def test_the_run_alone_gives_the_same_page_again(run, tmp_path):
     before = (run / "report.html").read_bytes()
     (run / "report.html").unlink()

@@ -43,6 +43,11 @@ def figure(caption: str, content: Any, remark: Any = None, *, wide: bool = False
     return tag("figure", heading, content, class_="card wide" if wide else "card")
 
 
+def overview(title: str, sentence: Any, *content: Any) -> Html:
+    """An object as a notebook shows it. The classes keep MathJax from taking users' dollar signs for formulas."""
+    return tag("div", tag("p", tag("b", title), ": ", sentence), content, class_="tex2jax_ignore mathjax_ignore")
+
+
 def _escaped(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.1f}".removesuffix(".0")  # a coordinate
