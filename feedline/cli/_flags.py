@@ -152,6 +152,9 @@ class Task:
         str | None, Option(metavar="HOW", help="random, stratify:COL, datetime:COL, hash:COL or fixed:COL.")
     ] = None
     weight: Annotated[str | None, Option(metavar="COL", help="The column that says how much each row counts.")] = None
+    threshold: Annotated[
+        str | None, Option(metavar="P", help="The probability from which a binary target is true, or best_f1.")
+    ] = None
 
     def load(self, reading: Reading, running: Running, *, required: bool = True) -> "Config":
         from feedline.preprocessing import Config
@@ -163,9 +166,9 @@ class Task:
             raise ConfigError(f"{self.config} has `output_features` already, so leave --target out.")
         if self.target:
             settings["output_features"] = [{"name": name} for name in self.target]
-        if self.weight is not None:
-            outputs = settings.get("output_features", [])
-            settings["output_features"] = [each | {"weight_column": self.weight} for each in outputs]
+        for key, value in (("weight_column", self.weight), ("threshold", self.threshold)):
+            if value is not None:
+                settings["output_features"] = [each | {key: value} for each in settings.get("output_features", [])]
         if source := settings.get("source", {}) | reading.options():
             settings["source"] = source
         if self.exclude or self.type:

@@ -29,7 +29,7 @@ def evaluate(
     reading: Reading,
 ) -> None:
     """Score a run on data that has the target column."""
-    from feedline.predict import load
+    from feedline.predict import load, warn_of_training_files
 
     with working(), running.make_backend() as backend:
         predictor = load(run, model, backend=backend)
@@ -37,6 +37,7 @@ def evaluate(
             metrics = predictor.batch_evaluation(data, detail=detail, **reading.options())
         else:
             scores = predictor.scores(data, detail=True, **reading.options())
+        warn_of_training_files(run, predictor, data, backend, **reading.options())
     if as_json:
         print_json(metrics)
         return
@@ -90,12 +91,14 @@ def explain(
     if as_json:
         print_json(importances)
         return
+    print("Each input's share of how far the predictions move when it is shuffled.")
     for output, shares in importances.items():
-        print(f"Importance for {output}: each input's share of how far the predictions move when it is shuffled.")
+        print(f"\nImportance for {output}:")
         ranked, largest = list(shares.items()), max(shares.values()) or 1.0
         lines = [(name, f"{percent(share):>6}", "#" * round(_BAR_WIDTH * share / largest)) for name, share in ranked]
         print_table(("input", " share", ""), lines[:_INPUTS_SHOWN])
-        print(f"--json gives the other {len(ranked) - _INPUTS_SHOWN:,} too.\n" * (len(ranked) > _INPUTS_SHOWN))
+        if more := ranked[_INPUTS_SHOWN:]:
+            print(f"--json gives the other {len(more):,} too.")
 
 
 def print_headlines(details: Metrics) -> None:

@@ -21,7 +21,7 @@ from feedline.models import USER_TYPE
 from feedline.predict._predictor import Predictor
 from feedline.predict._scoring import Scorer
 from feedline.preprocessing import ROW, without_steps
-from feedline.runs import RECORD, SeenRows, StoredRun, model_entry, open_model
+from feedline.runs import RECORD, SeenRows, StoredRun, model_entry, open_model, read_record
 from feedline.sources import FileSource
 
 
@@ -110,11 +110,7 @@ def compare(
         notes.append(f"The runs leave out different rows. They are compared on the {len(common):,} that all keep.")
         tallies = [score(entry, common) for entry in entries]
 
-    source = entries[0].predictor.preprocessor.open_source(
-        data, backend.df_engine, source_options, backend.storage_options
-    )
-    read = without_steps(source)
-    files = {mark.content: mark.name for mark in file_marks(read.files)} if isinstance(read, FileSource) else {}
+    files = _files_of(data, entries[0].predictor, backend, source_options)
     overlaps = [_overlap(entry, tally, files) for entry, tally in zip(entries, tallies, strict=True)]
     notes += [note for _, note in overlaps if note]
     for note in notes:
@@ -132,6 +128,35 @@ def compare(
         },
         "warnings": notes,
     }
+
+
+def warn_of_training_files(run: str, predictor: Predictor, data: Any, backend: Any, **source_options: Any) -> None:
+    """Warn if `data` has a file that the run has trained on.
+
+    Args:
+        run: Its folder or URL.
+        predictor: The run's.
+        data: The source that it is scored on.
+        backend: Opens the source.
+        **source_options: As for `batch_predict`.
+    """
+    if trained := _training_files(read_record(Location.of(run, backend.storage_options))):
+        for content, name in _files_of(data, predictor, backend, source_options).items():
+            if content in trained:
+                message = f"{run} has trained on rows of {name}, so these scores are too good."
+                warnings.warn(f"{message} Its report has those of the test rows.", FeedlineWarning, stacklevel=2)
+                return
+
+
+def _files_of(data: Any, predictor: Predictor, backend: Any, options: Mapping[str, Any]) -> dict[str | None, str]:
+    """The names of a source's files, by the marks of their content."""
+    read = without_steps(predictor.preprocessor.open_source(data, backend.df_engine, options, backend.storage_options))
+    return {mark.content: mark.name for mark in file_marks(read.files)} if isinstance(read, FileSource) else {}
+
+
+def _training_files(record: Mapping[str, Any]) -> set[str]:
+    segments = (record.get("data") or {}).get("segments", ())
+    return {mark["content"] for segment in segments for mark in segment["files"] if mark["content"]}
 
 
 def _open(runs: Sequence[str], creators: Sequence[str], backend: Any) -> list[_Entry]:
@@ -195,10 +220,8 @@ def _overlap(entry: _Entry, tally: _Tally, files: Mapping[str | None, str]) -> t
     if entry.seen and (share := entry.seen.share_seen(tally.matches, len(tally.row_ids))):
         return True, f"{entry.name} has trained on about {math.ceil(share * 100)}% of these rows, {flattered}"
     # Rows of a few categories recur by chance, and then only the file tells.
-    for segment in (entry.record.get("data") or {}).get("segments", ()):
-        for mark in segment["files"]:
-            if mark["content"] and mark["content"] in files:
-                return True, f"{entry.name} has trained on rows of {files[mark['content']]}, {flattered}"
+    if known := sorted(files[content] for content in _training_files(entry.record) if content in files):
+        return True, f"{entry.name} has trained on rows of {known[0]}, {flattered}"
     if entry.seen is None:
         return None, f"{entry.name} does not record which rows it has seen. Make sure that these are new to it."
     return False, None

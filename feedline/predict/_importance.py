@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from feedline._execution import Handle, Shared
+from feedline._support import progress
 from feedline._support.hashing import derive_key, keyed_hash
 from feedline._table import cut
 from feedline.cache import Tensors
@@ -80,8 +81,9 @@ def importances(
     while groups:
         shares = _split(tuple(groups), 2 * engine.parallelism)
         tasks = [engine.submit(partial(_movements, scorer, share, rows), sample) for share in shares]
-        for found in engine.run(tasks, stage="Explaining"):
-            moved |= found
+        with progress.stage("Explaining", sum(map(len, groups)), "inputs") as bar:
+            for found in engine.gather(tasks, lambda _, found: bar.advance(sum(map(len, found)))):
+                moved |= found
         shared_out = _as_shares(moved)
         largest = sorted((each for each in groups if len(each) > 1), key=lambda each: -max(shared_out[each].values()))
         del largest[_MOST_GROUPS // _PIECES :]

@@ -62,8 +62,8 @@ def test_a_rare_class_leads_with_average_precision_and_advises_a_threshold(run):
     for title in ("Test average precision", "Precision-recall curve", "Calibration", "Errors by slice"):
         assert title in page("plain")
 
-    Path("c.yaml").write_text("output_features: [{name: late, threshold: best_f1}]")
-    assert "never predicts" not in run("train old.csv --config c.yaml --exclude loss --out tuned").out
+    assert "--threshold best_f1" in out
+    assert "never predicts" not in run("train old.csv --target late --threshold best_f1 --exclude loss --out tuned").out
     found = json.loads(run("evaluate tuned new.csv --detail --json").out)["late"]
     run("predict tuned new.csv --out p.csv --keep late --top-k 2")
     predicted = pd.read_csv("p.csv")
@@ -71,6 +71,14 @@ def test_a_rare_class_leads_with_average_precision_and_advises_a_threshold(run):
     assert list(json.loads(run("evaluate tuned new.csv --json").out)["late"]) == ["loss", "accuracy", "roc_auc"]
     assert "is predicted to be 'yes' from a probability of 0." in run("evaluate tuned new.csv --detail").out
     assert "Intervals are for number outputs" in run("predict tuned new.csv --out p.csv --interval 0.9", 2).err
+
+
+def test_a_threshold_is_a_flag_and_evaluate_knows_the_training_file(run):
+    run("train old.csv --target late --exclude loss --threshold 0.1 --out run")
+    new, old = run("evaluate run new.csv --detail --json"), run("evaluate run old.csv")
+    assert json.loads(new.out)["late"]["threshold"] == 0.1
+    assert ["has trained on rows of" in each.err for each in (new, old)] == [False, True]
+    assert "best_f1" in run("train old.csv --target late --threshold high --out other", 2).err
 
 
 def test_a_model_of_noise_is_called_no_better(run):

@@ -74,7 +74,7 @@ def never_predicted(output: str, details: Mapping[str, Any]) -> str | None:
         if any(counts[index]) and not any(row[index] for row in counts):
             return (
                 f"At its threshold of {short(details['threshold'])} the model never predicts {label!r} for {output!r}. "
-                "Give the output another `threshold`, such as best_f1, or `class_weights: balanced`."
+                "Train with another threshold, such as --threshold best_f1, or with class_weights in the config."
             )
     return None
 

@@ -80,7 +80,8 @@ def _ranges(feature: Feature, values: np.ndarray, groups: np.ndarray, count: int
         if feature.type == "date":
             return str(np.datetime64(math.floor(value), "D"))
         # Normalising in float32 has blurred the last digits, and turned a zero into nearly nothing.
-        return short(value if abs(value) > 1e-6 * abs(feature.metadata["mean"]) else 0)
+        rounded = short(value if abs(value) > 1e-6 * abs(feature.metadata["mean"]) else 0)
+        return rounded.replace(",", "") if abs(value) < 10_000 else rounded  # It may be a year.
 
     for group in range(count):
         own = values[groups == group]
