@@ -9,7 +9,7 @@ import numpy as np
 from feedline._support.hashing import derive_key, keyed_hash
 from feedline.loader import Dataset
 from feedline.metrics import Scores
-from feedline.models._model import Training
+from feedline.models._model import Batch, Training
 from feedline.models.gbm import _xgboost
 from feedline.models.gbm._bins import FOLDS, MOST_BINS, Binning
 from feedline.models.gbm._inputs import Inputs
@@ -54,15 +54,22 @@ class Shard:
     """A worker's share of a data set: its bins, its labels, and each member's scores so far."""
 
     def __init__(
-        self, training: Training, dataset: Dataset, inputs: Inputs, binning: Binning, first_scores: np.ndarray
+        self,
+        training: Training,
+        dataset: Dataset,
+        inputs: Inputs,
+        binning: Binning,
+        first_scores: np.ndarray,
+        drift: Callable[[Batch], np.ndarray],
     ) -> None:
-        """`first_scores` has a row for each member."""
-        parts, self._labels = [], []
+        """`first_scores` has a row for each member, and `drift` gives what each row of a batch adds to them."""
+        parts, drifts, self._labels = [], [], []
         input_names = {feature.name for feature in dataset.preprocessor.inputs}
         width = len(binning.sizes) + first_scores.shape[1] + (len(binning.linear["sources"]) if binning.linear else 0)
         for batch in training.scan(dataset, batch_rows(training, dataset, width)):
             folds = binning.folds(batch[ROW]) if dataset is training.training_set else FOLDS
             parts.append(binning.apply(inputs.numbers(batch), inputs.categories(batch), folds))
+            drifts.append(drift(batch))
             self._labels.append({name: tensor.copy() for name, tensor in batch.items() if name not in input_names})
         self.threads = 0 if sum(part.size for part in parts) > _CELLS_FOR_THREADS else 1
         """0 stands for all that the worker has."""
@@ -70,6 +77,8 @@ class Shard:
         parts = parts or [np.zeros((1, len(binning.sizes)), np.uint8)]
         self.matrix = _xgboost.matrix_of(parts, binning, self.threads, training.worker.keep_alive)
         self.scores = np.repeat(first_scores[:, None], self.matrix.num_row(), axis=1)
+        for (_, scores), added in zip(self.batches(self.scores), drifts, strict=True):
+            scores += added
 
     def batches(self, *arrays: np.ndarray) -> Iterator[tuple[Any, ...]]:
         """Each batch's labels, and its rows of each of `arrays`."""

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from feedline.errors import ConfigError
 from feedline.metrics import Scores
 from feedline.models._model import Batch, Model, ModelOptions, Training
 from feedline.models._registry import register_model
+from feedline.models._trend import Trend, find_trend
 from feedline.models.gbm import _xgboost
 from feedline.models.gbm._bins import Binning
 from feedline.models.gbm._boosting import INHERITED, Grower, Member, Shard, batch_rows
@@ -54,6 +55,7 @@ class BoostedTrees(Model):
 
     _binning: Binning
     _prior: np.ndarray
+    _trend: Trend | None
     _trees: list[tuple[int, bytes]]
     """An epoch's trees, with their member. A fitted model has them all in one."""
 
@@ -75,9 +77,9 @@ class BoostedTrees(Model):
         self._begin(training)
         members = self._members(training)
         with _xgboost.connected(training.worker):
-            first = np.tile(self._prior, (len(members), 1))
+            first, drift = np.tile(self._prior, (len(members), 1)), partial(self._targets.drift, self._trend)
             sets = filter(None, (training.training_set, training.validation_set))
-            shards = [Shard(training, dataset, self._inputs, self._binning, first) for dataset in sets]
+            shards = [Shard(training, dataset, self._inputs, self._binning, first, drift) for dataset in sets]
             for member, saved in self._trees:
                 booster = _xgboost.open_trees(saved, shards[0].threads)
                 for shard in shards:
@@ -92,14 +94,15 @@ class BoostedTrees(Model):
     def score(self, batch: Batch) -> dict[str, np.ndarray]:
         bins = self._binning.apply(self._inputs.numbers(batch), self._inputs.categories(batch))
         scores = self.booster.inplace_predict(bins, predict_type="margin", strict_shape=True, validate_features=False)
-        return self._targets.outputs(scores + self._prior)
+        return self._targets.outputs(scores + self._prior + self._targets.drift(self._trend, batch))
 
     def save(self) -> dict[str, Any]:
-        return {"binning": vars(self._binning), "prior": self._prior, "trees": self._trees}
+        trend = self._trend and vars(self._trend)
+        return {"binning": vars(self._binning), "prior": self._prior, "trend": trend, "trees": self._trees}
 
     def load(self, state: Any) -> None:
-        self._binning, self._prior = Binning(**state["binning"]), state["prior"]
-        groups = [saved for _, saved in state["trees"]]
+        self._restore(state)
+        groups = [saved for _, saved in self._trees]
         self._trees = [(INHERITED, groups[0] if len(groups) == 1 else _xgboost.join_trees(groups))]
         vars(self).pop("booster", None)
 
@@ -115,12 +118,17 @@ class BoostedTrees(Model):
     def _inputs(self) -> Inputs:
         return Inputs(self.preprocessor.inputs)
 
+    def _restore(self, state: Any) -> None:
+        self._binning, self._prior, self._trees = Binning(**state["binning"]), state["prior"], list(state["trees"])
+        self._trend = state["trend"] and Trend(**state["trend"])
+
     def _begin(self, training: Training) -> None:
         if state := training.checkpoint["model"] if training.checkpoint else training.start_from:
-            self._binning, self._prior, self._trees = Binning(**state["binning"]), state["prior"], list(state["trees"])
+            self._restore(state)
             return
         rows = batch_rows(training, training.training_set, self._inputs.width + self._targets.width)
-        self._binning, means = survey(training, self._inputs, self._targets, rows)
+        self._trend = find_trend(training, rows)
+        self._binning, means = survey(training, self._inputs, self._targets, self._trend, rows)
         self._prior, self._trees = self._targets.scores_for(means), []
 
     def _members(self, training: Training) -> list[Member]:

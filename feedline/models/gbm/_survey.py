@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline._support.hashing import derive_key, keyed_hash
+from feedline._support.hashing import derive_key
 from feedline.models._model import Training
+from feedline.models._sample import sample_rows
+from feedline.models._trend import Trend
 from feedline.models.gbm._bins import FOLDS, MOST_BINS, Binning, bins_of, cut_points, lookup_codes
 from feedline.models.gbm._inputs import Inputs
 from feedline.models.gbm._targets import Targets, on_grid
@@ -36,13 +38,17 @@ class _Rows:
     weights: np.ndarray
 
 
-def survey(training: Training, inputs: Inputs, targets: Targets, batch_rows: int) -> tuple[Binning, np.ndarray]:
-    """The binning, and each target column's mean."""
+def survey(
+    training: Training, inputs: Inputs, targets: Targets, trend: Trend | None, batch_rows: int
+) -> tuple[Binning, np.ndarray]:
+    """The binning, and each target column's mean. Both are of what the trend leaves over."""
     binning = Binning(derive_key("target statistics", training.settings.seed))
     leading = targets.leading_columns(_MOST_TARGETS)
 
     def read(batch: Any) -> _Rows:
-        return _Rows(inputs.numbers(batch), inputs.categories(batch), binning.folds(batch[ROW]), *targets.wanted(batch))
+        wanted, weights = targets.wanted(batch)
+        wanted -= targets.drift(trend, batch)
+        return _Rows(inputs.numbers(batch), inputs.categories(batch), binning.folds(batch[ROW]), wanted, weights)
 
     sample = read(_sample(training, inputs, targets, batch_rows))
     binning.cuts = [cut_points(values) for values in sample.numbers]
@@ -71,15 +77,10 @@ def survey(training: Training, inputs: Inputs, targets: Targets, batch_rows: int
 
 
 def _sample(training: Training, inputs: Inputs, targets: Targets, batch_rows: int) -> dict[str, np.ndarray]:
-    """Every worker gets all of it, in source order."""
-    rows = np.clip(_SAMPLE_CELLS // (inputs.width + targets.width), *_SAMPLE_ROWS)
-    highest = np.uint64(min(int(rows) * 2**64 // len(training.training_set), 2**64 - 1))
-    key, unused, own = derive_key("bins", training.settings.seed), {each.name for each in inputs.unusable}, []
-    for batch in training.scan(training.training_set, batch_rows):
-        chosen = keyed_hash(batch[ROW], key) <= highest
-        own.append({name: tensor[chosen] for name, tensor in batch.items() if name not in unused})
-    parts = [part for share in training.worker.gather(own) for part in share]
-    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+    preprocessor, unused = training.training_set.preprocessor, {each.name for each in inputs.unusable}
+    names = {ROW, *(each.name for each in (*preprocessor.inputs, *preprocessor.outputs, *preprocessor.weights))}
+    rows = int(np.clip(_SAMPLE_CELLS // (inputs.width + targets.width), *_SAMPLE_ROWS))
+    return sample_rows(training, names - unused, rows, batch_rows)
 
 
 def _choose_lookups(sample: _Rows, inputs: Inputs, leading: list[int]) -> Iterator[tuple[dict[str, Any], int]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from feedline.errors import ConfigError
 from feedline.metrics import Decoder, Task
+from feedline.models._trend import Trend, of_type
 
 Batch = Mapping[str, np.ndarray]
 
@@ -78,6 +79,7 @@ class Targets:
         for task in decoder.tasks.values():
             self._heads.append(_Head(task, self.width))
             self.width += self._heads[-1].width
+        self._numbers = [head.columns.start for head in self._heads if of_type([head.task.feature], "number")]
 
     def leading_columns(self, most: int) -> list[int]:
         """About `most` columns, and at least one of each output. Classes come commonest first."""
@@ -96,6 +98,13 @@ class Targets:
     def scores_for(self, means: np.ndarray) -> np.ndarray:
         """The one row of scores that predicts these means."""
         return np.concatenate([head.scores_for(means[head.columns]) for head in self._heads], dtype=np.float32)
+
+    def drift(self, trend: Trend | None, batch: Batch) -> np.ndarray:
+        """The scores that the trend gives, and that the trees add to."""
+        scores = np.zeros((len(next(iter(batch.values()))), self.width), np.float32)
+        if trend:
+            scores[:, self._numbers] = trend.at(batch[trend.date])
+        return scores
 
     def gradients(
         self, scores: np.ndarray, batch: Batch, counted: np.ndarray, noise: np.ndarray, into: np.ndarray

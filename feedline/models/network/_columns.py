@@ -106,7 +106,7 @@ class ColumnEncoder(nn.Module):
             columns.append(torch.where(numbers == self.missing_codes, math.nan, numbers))
         if self._dates:
             days, *within = self._measure_dates(_stacked(inputs, self._dates))
-            # A trend is not carried on past the training rows. ONNX does not say what a clamp makes of NaN.
+            # Only the trend goes on past the training rows. ONNX does not say what a clamp makes of NaN.
             first, last = self.periods[0], self.periods[1]
             columns += [torch.where(days < first, first, torch.where(days > last, last, days)), *within]
         return torch.cat(columns)

@@ -9,10 +9,12 @@ import numpy as np
 from feedline._support.torch import Tensor, nn, torch
 from feedline.errors import ConfigError
 from feedline.metrics import task_for
+from feedline.models._trend import of_type
 from feedline.models.network._columns import ColumnEncoder
 from feedline.models.network._dropout import no_dropout
 from feedline.models.network._encoders import encoder_for
 from feedline.models.network._text import WordEncoder
+from feedline.models.network._trend import TrendTerm
 from feedline.preprocessing import FEATURES, Feature
 
 _POSITION_WIDTH = 32
@@ -44,16 +46,18 @@ class EnsembleNetwork(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(width if at else encoded, width) for at in range(depth))
         self.head_views = nn.Parameter(torch.ones(members, 1, width))
         self.heads = nn.ModuleList(_Head(feature, width) for feature in preprocessor.outputs)
+        dates, numbers = of_type(preprocessor.inputs, "date"), of_type(preprocessor.outputs, "number")
+        self.trend = TrendTerm(dates, numbers) if dates and numbers else None
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """By output name: logits for classes, and normalised values for numbers."""
-        return self._heads(self._hidden(inputs, no_dropout).mean(dim=0))  # The heads are linear.
+        return self._heads(self._hidden(inputs, no_dropout).mean(dim=0), inputs, 1)  # The heads are linear.
 
     def each_member(
         self, inputs: Mapping[str, Tensor], dropout: Callable[[Tensor, float], Tensor]
     ) -> dict[str, Tensor]:
         """The outputs for all the rows, of one member after another."""
-        return self._heads(self._hidden(inputs, dropout).flatten(0, 1))
+        return self._heads(self._hidden(inputs, dropout).flatten(0, 1), inputs, self.members)
 
     def _hidden(self, inputs: Mapping[str, Tensor], dropout: Callable[[Tensor, float], Tensor]) -> Tensor:
         parts = self.columns(inputs)
@@ -65,8 +69,10 @@ class EnsembleNetwork(nn.Module):
             hidden = hidden + dropout(layer(hidden).relu_(), self._dropout)
         return hidden * self.head_views
 
-    def _heads(self, hidden: Tensor) -> dict[str, Tensor]:
-        return {name: head(hidden) for name, head in zip(self._output_names, self.heads, strict=True)}
+    def _heads(self, hidden: Tensor, inputs: Mapping[str, Tensor], members: int) -> dict[str, Tensor]:
+        outputs = {name: head(hidden) for name, head in zip(self._output_names, self.heads, strict=True)}
+        levels = self.trend(inputs) if self.trend else {}
+        return outputs | {name: outputs[name] + torch.cat([level] * members) for name, level in levels.items()}
 
 
 class _Head(nn.Module):

@@ -13,6 +13,7 @@ from feedline.models._model import ModelOptions, Training
 from feedline.models._registry import register_model
 from feedline.models._sample import sample_rows
 from feedline.models._torch import TorchModel
+from feedline.models._trend import find_trend
 
 _SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 22, (1024, 1 << 16)
 _STEPS = 16
@@ -73,6 +74,8 @@ class Network(TorchModel):
             sample = sample_rows(training, names, int(np.clip(_SAMPLE_CELLS // len(names), *_SAMPLE_ROWS)))
             torch, device = require("torch", "torch"), module.views.device
             module.columns.fit({name: torch.from_numpy(tensor).to(device) for name, tensor in sample.items()})
+        if trend := find_trend(training):
+            module.trend.set(trend)
 
     def create_optimizer(self, module: Any, learning_rate: float) -> Any:
         from feedline.models.network._rowwise import create_optimizer
