@@ -90,7 +90,7 @@ def _choose_lookups(sample: _Rows, inputs: Inputs, leading: list[int]) -> Iterat
     for at, values in enumerate(sample.numbers):
         present = ~np.isnan(values)
         known, codes = np.unique(values[present], return_inverse=True)
-        if _SMALL_CATEGORY < len(known) <= len(codes) / 3 and _act_as_codes(codes, sample.wanted[present][:, leading]):
+        if _TINY_CATEGORY < len(known) <= len(codes) / 3 and _act_as_codes(codes, sample.wanted[present][:, leading]):
             yield {"number": at, "known": known}, len(known) + 1
 
 
