@@ -6,14 +6,23 @@ import pytest
 import torch
 
 from feedline.models import DefaultNetwork, Objective, Scores
+from feedline.models.network._ensemble import EnsembleNetwork
 from feedline.preprocessing.features._base import Feature, TensorSpec
 from tests.every_type import CELLS, every_type, picture, sound, tone
 from tests.fitting import fitted, tensors
 
 
-def network_for(inputs, outputs):
+def network_for(inputs, outputs, version=1, sample=None):
     torch.manual_seed(0)
-    return DefaultNetwork(SimpleNamespace(inputs=inputs, outputs=outputs))
+    preprocessor = SimpleNamespace(inputs=inputs, outputs=outputs)
+    if version == 1:
+        return DefaultNetwork(preprocessor)
+    network = EnsembleNetwork(preprocessor, members=2, width=32, depth=2, dropout=0.1)
+    network.columns.fit(sample)
+    return network
+
+
+each_version = pytest.mark.parametrize("version", [1, 2])
 
 
 @pytest.fixture(scope="module")
@@ -29,9 +38,10 @@ def everything(tmp_path_factory):
     return inputs, outputs, batch
 
 
-def test_a_rows_output_depends_on_that_row_alone(everything):
+@each_version
+def test_a_rows_output_depends_on_that_row_alone(everything, version):
     inputs, outputs, batch = everything
-    network = network_for(inputs, outputs).train()
+    network = network_for(inputs, outputs, version, batch).train()
     whole = network(batch)
     for rows in (slice(0, 0), slice(2, 3), slice(11, 12), slice(38, 39), slice(5, 30)):
         part = network({name: values[rows] for name, values in batch.items()})
@@ -40,9 +50,11 @@ def test_a_rows_output_depends_on_that_row_alone(everything):
 
 @pytest.mark.parametrize("rows", [0, 60])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_every_parameter_gets_a_gradient(everything, rows, dtype):
+@each_version
+def test_every_parameter_gets_a_gradient(everything, rows, dtype, version):
     inputs, outputs, batch = everything
-    network, batch = network_for(inputs, outputs).to(dtype), {name: values[:rows] for name, values in batch.items()}
+    network = network_for(inputs, outputs, version, batch).to(dtype)
+    batch = {name: values[:rows] for name, values in batch.items()}
     objective = Objective(outputs)
     objective.loss(network(batch), batch).backward()
     assert {bool(each.grad.abs().sum() > 0) for each in network.parameters()} == {rows > 0}
@@ -56,10 +68,12 @@ def test_weights_and_features_rebuild_the_network(everything):
     torch.testing.assert_close(second(batch), first(batch), rtol=0, atol=0)
 
 
-def test_extreme_numbers_give_finite_outputs():
+@each_version
+def test_extreme_numbers_give_finite_outputs(version):
     inputs = [fitted("number", [1, 2, 3], normalization=None), fitted("number", [5, 5], name="same")]
     values = torch.tensor([3e38, -3e38, 0])
-    assert network_for(inputs, inputs[:1])({"x": values, "same": values})["x"].isfinite().all()
+    network = network_for(inputs, inputs[:1], version, {"x": torch.tensor([1.0, 2, 3]), "same": torch.zeros(3)})
+    assert network({"x": values, "same": values})["x"].isfinite().all()
 
 
 def test_a_users_own_type_gets_an_encoder():

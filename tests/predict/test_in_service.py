@@ -23,11 +23,11 @@ CONFIG = {"output_features": [{"name": "size", "type": "category"}, {"name": "bi
 RECORDS = FRAME[["x", "town"]].to_dict("records")
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
+@pytest.fixture(scope="module", params=["network", "gbm"])
+def trained(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     backend = feedline.LocalBackend(cache_dir=folder / "cache")
-    data, trainer = backend.preprocess(FRAME, CONFIG), backend.create_trainer(epochs=3)
+    data, trainer = backend.preprocess(FRAME, CONFIG), backend.create_trainer(model=request.param, epochs=3)
     trainer.train(data.train, save_path=folder / "run")
     return folder / "run", trainer.get_model(), data.preprocessor
 
@@ -85,8 +85,7 @@ class Noisy(torch.nn.Module):
         return {"size": output[:, :4], "big": output[:, 4]}
 
 
-def test_threads_get_the_single_threaded_results_from_a_model_in_train_mode(local, trained):
-    predictor = local.create_predictor(model := Noisy().train(), trained[2])
+def assert_threads_agree(predictor):
     expected, interval = list(map(predictor.predict_record, RECORDS)), sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:
@@ -94,6 +93,14 @@ def test_threads_get_the_single_threaded_results_from_a_model_in_train_mode(loca
             assert list(threads.map(predictor.predict_record, RECORDS)) == expected
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_threads_get_the_single_threaded_results(predictor):
+    assert_threads_agree(predictor)
+
+
+def test_threads_get_the_single_threaded_results_from_a_model_in_train_mode(local):
+    assert_threads_agree(local.create_predictor(model := Noisy().train(), local.preprocess(FRAME, CONFIG).preprocessor))
     assert all(part.training for part in model.modules())
 
 

@@ -201,7 +201,8 @@ def test_the_first_rules_stay_as_they_were_released(local):
     }
 
 
-def test_each_kind_of_column_decides_a_target_with_no_config(local):
+@pytest.mark.parametrize(("model", "epochs"), [("network", 12), ("gbm", 6)])
+def test_each_kind_of_column_decides_a_target_with_no_config(local, model, epochs):
     rng, rows = np.random.default_rng(0), 1000
     minutes, stores, size = rng.integers(0, 1440, rows), rng.integers(0, 30, rows), rng.normal(size=rows)
     gap, rare = rng.random(rows) < 0.3, rng.random(rows) < 0.01
@@ -215,7 +216,7 @@ def test_each_kind_of_column_decides_a_target_with_no_config(local):
         {key: each for name, pair in cases.items() for key, each in zip((name, f"{name}_y"), pair, strict=True)}
     )
     data = local.preprocess(frame, {"output_features": [{"name": f"{name}_y"} for name in cases]})
-    trainer = local.create_trainer(epochs=12)
+    trainer = local.create_trainer(model=model, epochs=epochs)
     trainer.train(data.train, data.validation, data.test)
     assert {name: scores["r2"] > 0.9 for name, scores in trainer.test_metrics.items()} == {
         f"{name}_y": True for name in cases

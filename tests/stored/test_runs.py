@@ -7,8 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+import safetensors.torch
 
 import feedline
+from feedline.models import DefaultNetwork
 from tests.cli.report.runs import command, page, texts
 from tests.stored.example import train
 
@@ -36,6 +38,13 @@ def inferred(stored, monkeypatch):
 
 def test_a_run_with_inferred_types_predicts_the_same(inferred):
     command("predict", "run", "table.csv", "--out", "found.parquet")
+    assert_same_predictions("found.parquet", "predictions.parquet", 1e-5)
+
+
+def test_the_default_network_loads_a_runs_weights(inferred, local):
+    network = DefaultNetwork(preprocessor := feedline.Preprocessor.load("run"))
+    network.load_state_dict(safetensors.torch.load_file("run/model.safetensors"))
+    local.create_predictor(network, preprocessor).batch_predict("table.csv", output="found.parquet")
     assert_same_predictions("found.parquet", "predictions.parquet", 1e-5)
 
 
