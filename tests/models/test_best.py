@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 import feedline
-from feedline.models.best import _bagging
+from feedline.errors import DataError, FeedlineWarning, MissingExtraError
+from feedline.models.best import _bagging, _members
 from feedline.models.best._members import MEMBERS, Fit, Task
 from feedline.models.best._plan import Plan
 from feedline.models.best._weights import blend_weights
@@ -147,8 +148,8 @@ def test_folds_respect_a_split_by_a_column_that_is_no_input(backend, tasks, kind
     keys = table()[column].iloc[ids(tasks[0][0].training.training_set)]
     scored = [task.fold for task, _ in tasks if task.fold.scored.any()]
     assert len(scored) == (3 if kind == "hash" else 2)
-    for fold in scored:
-        learned, held_out = keys[fold.learning], keys[fold.scored]
+    for task, _ in tasks:
+        learned, held_out = keys[task.fold.learning], keys[task.fold.stopping]
         assert not set(learned) & set(held_out) if kind == "hash" else learned.max() < held_out.min()
     assert len(trainer.get_model().bags[0].models) == (3 if kind == "hash" else 2)
 
@@ -169,6 +170,44 @@ def test_inputs_that_trees_cannot_use_are_left_to_networks(backend):
         backend, backend.preprocess(frame, config), model={"type": "best", "folds": 2, "members": 1}
     ).get_model()
     assert [each["type"] for each in model.metadata["blend"]["members"]] == ["network"]
+
+
+def test_it_makes_do_with_either_library(backend, data, monkeypatch):
+    monkeypatch.setitem(_members._LIBRARIES, "network", "absent")
+    with pytest.warns(FeedlineWarning, match=r"without its network members.*feedline\[best\]"):
+        model = fit(backend, data).get_model()
+    assert [each["type"] for each in model.metadata["blend"]["members"]] == ["gbm", "gbm"]
+    monkeypatch.setitem(_members._LIBRARIES, "gbm", "absent")
+    with pytest.raises(MissingExtraError, match=r"feedline\[best\]"):
+        fit(backend, data)
+
+
+@pytest.mark.parametrize("split", [{"type": "random"}, {"type": "datetime", "column": "day"}])
+def test_a_table_with_fewer_rows_than_folds_has_fewer_folds(backend, split):
+    config = CONFIG | {"output_features": CONFIG["output_features"][:1], "preprocessing": {"split": split}}
+    data = backend.preprocess(table(5), config)
+    blend = fit(backend, data, model="best").get_model().metadata["blend"]
+    assert [each["folds"] for each in blend["members"]] == [4, 4]
+
+
+def test_one_row_is_refused(backend, data):
+    one = backend.preprocess(training_set=table(1), preprocessor=data.preprocessor)
+    with pytest.raises(DataError, match="two or more rows"):
+        fit(backend, one)
+
+
+@pytest.mark.distributed
+def test_an_export_predicts_and_explains_without_torch(unbroken, tmp_path):
+    feedline.export(unbroken.run, tmp_path / "shipped")
+    record, extras = {"x": 0.3, "colour": "r"}, {"probabilities": True, "interval": 0.9, "explain": 1}
+    program = f"""
+import json, sys, feedline
+print(json.dumps(feedline.load("shipped").predict_record({record}, **{extras})))
+assert "torch" not in sys.modules
+"""
+    found = json.loads(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path))
+    assert found == pytest.approx(feedline.load(unbroken.run).predict_record(record, **extras), abs=1e-3)
+    assert (found["sales_reason_1"], found["open_reason_1"]) == ("x", "colour")
 
 
 @pytest.mark.parametrize(
@@ -226,7 +265,7 @@ def test_other_processes_give_the_same_model_also_when_one_is_lost(backend, data
 
 
 @pytest.mark.distributed
-def test_the_command_line_shows_folds_and_members_and_exports(tmp_path):
+def test_the_command_line_shows_folds_and_members(tmp_path):
     def run(*words):
         command = [sys.executable, "-m", "feedline", *words]
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout

@@ -31,13 +31,13 @@ class Member:
 MEMBERS = (
     Member("trees", "gbm", {"members": 2}),
     Member("network", "network", {"members": 4}),
-    Member("shallow trees", "gbm", {"members": 1, "max_depth": 3, "colsample": 0.3}, 0.05, cost=0.7),
+    Member("shallow trees", "gbm", {"members": 1, "max_depth": 3, "colsample": 0.3}, 0.05, cost=0.5),
     Member("deep trees", "gbm", {"members": 1, "max_depth": 10, "colsample": 0.25, "l2": 5, "subsample": 0.6}, 0.03),
-    Member("deep network", "network", {"members": 2, "width": 256, "depth": 3, "dropout": 0.15}, 4e-3, cost=1.3),
-    Member("shallow network", "network", {"members": 2, "depth": 1, "dropout": 0.3}, cost=0.7),
-    Member("additive trees", "gbm", {"members": 1, "max_depth": 1, "colsample": 0.5}, 0.15, cost=0.8),
+    Member("deep network", "network", {"members": 2, "width": 256, "depth": 3, "dropout": 0.15}, 4e-3, cost=1.4),
+    Member("shallow network", "network", {"members": 2, "depth": 1, "dropout": 0.3}, cost=0.9),
+    Member("additive trees", "gbm", {"members": 1, "max_depth": 1, "colsample": 0.5}, 0.15, cost=0.5),
     Member("greedy trees", "gbm", {"members": 1, "max_depth": 7, "colsample": 0.9, "min_child_weight": 4}, 0.04),
-    Member("wide network", "network", {"members": 4, "width": 384, "dropout": 0.3}, 3e-3, cost=2.5),
+    Member("wide network", "network", {"members": 4, "width": 384, "dropout": 0.3}, 3e-3, cost=2),
 )
 _LIBRARIES = {"gbm": "xgboost", "network": "torch"}
 _MANY_ROWS = 100_000

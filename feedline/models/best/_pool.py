@@ -69,15 +69,15 @@ class Pool:
     def fold(self, number: int, dealing: int) -> Fold:
         """The rows are dealt into folds anew for each `dealing`.
 
-        In time, fold 0 holds out the latest period, and folds 2 and on the periods before it. Fold 1 learns from the
-        latest rows too, so it stops by rows from any time, and is not scored.
+        In time, fold 0 holds out the latest period, and folds 2 and on the periods before it. Fold 1 holds out only
+        the latest half period, so as to learn from the newest rows, and is not scored.
         """
-        keys, seed, scored = self._keys, derive_key(self._seed, dealing), self._scored
+        keys, parts, scored = self._keys, self._parts, self._scored
         if self.in_time and number == 1:
-            keys, scored = FoldKeys("rows", keys.row_ids, keys.row_ids), np.zeros_like(scored)
-        elif self.in_time:
-            number = self._parts - max(number, 1)
-        learning, held_out = keys.hold_out(keys.folds(self._parts, seed)[self._original], number)
+            parts, scored = min(2 * parts, keys.most_folds), np.zeros_like(scored)
+        if self.in_time:
+            number = parts - max(number, 1)
+        learning, held_out = keys.hold_out(keys.folds(parts, derive_key(self._seed, dealing))[self._original], number)
         return Fold(learning, held_out, held_out & scored)
 
     def predicts(self, number: int) -> bool:
