@@ -3,18 +3,19 @@
 from feedline._table._blocks import BLOCK_ROWS, KEY, Assignments, Block, Blocks, Rule
 from feedline._table._cells import column_of, strings_among_numbers, table_of, text_of
 from feedline._table._narrow import narrowed
-from feedline._table._numbers import OTHER_MARK, as_numbers, decimal_evidence, not_numbers
+from feedline._table._numbers import OTHER_MARK, are_plain_numbers, as_numbers, decimal_evidence, not_numbers
 from feedline._table._pandas import from_ray_block, one_value, time_index_of, to_arrow, to_pandas
 from feedline._table._rows import RowRange, Rows, cut, overlapping
 from feedline._table._spill import STREAM_COLUMNS, SpilledPiece, spill
 from feedline._table._text import apply_na_values, as_text, plain_text
-from feedline._table._times import as_times, order_evidence, unix_unit
+from feedline._table._times import DATE_WORDS, as_times, order_evidence, unix_unit
 from feedline._table._unify import unify
 from feedline._table._units import (
     TIME_OF_DAY,
     UnitEvidence,
     as_quantities,
     is_typed_clock,
+    may_be_measures,
     numbers_before_units,
     unreadable_in,
 )
@@ -35,6 +36,7 @@ from feedline._table._values import (
 
 __all__ = [
     "BLOCK_ROWS",
+    "DATE_WORDS",
     "KEY",
     "MARKERS",
     "OTHER_MARK",
@@ -52,6 +54,7 @@ __all__ = [
     "SpilledPiece",
     "UnitEvidence",
     "apply_na_values",
+    "are_plain_numbers",
     "as_numbers",
     "as_quantities",
     "as_text",
@@ -65,6 +68,7 @@ __all__ = [
     "is_text",
     "is_typed_clock",
     "matches",
+    "may_be_measures",
     "narrowed",
     "not_numbers",
     "null_where",

@@ -89,6 +89,11 @@ def not_numbers(text: pa.Array) -> np.ndarray:
     return np.asarray(text.is_valid()) & ~matches(text, "|".join(_pattern(*marks) for marks in OTHER_MARK.items()))
 
 
+def are_plain_numbers(text: pa.Array) -> bool:
+    """Whether all that is not missing is written as a program writes numbers. This costs only a cast."""
+    return _plain(text.dictionary if pa.types.is_dictionary(text.type) else text) is not None
+
+
 def _plain(text: pa.Array) -> pa.Array | None:
     """The numbers, if Arrow's own cast can read them."""
     with contextlib.suppress(pa.ArrowInvalid):

@@ -43,6 +43,8 @@ _SHAPES = (
     r"(?P<year>[12]\d{3})[-/](?P<month>\d\d)",
     rf"{_NAME},?[-/ ](?P<year>\d{{4}})",
 )
+DATE_WORDS = "|".join([*(name[:3] for name in _MONTHS), "mon|tue|wed|thu|fri|sat|sun"])
+"""How a date begins that does not begin with a digit."""
 _UNIX_TIME = r"-?\d+(?:\.\d+)?(?:e\+?\d+)?"
 _YEARS_1_TO_9999 = (-62_135_596_800, 253_402_300_800)
 _FIELDS = {name for shape in _SHAPES for name in re.findall(r"<(\w+)>", shape)}

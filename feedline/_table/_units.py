@@ -90,6 +90,12 @@ def unreadable_in(array: pa.Array | pa.ChunkedArray, unit: str) -> pa.Array:
     return _unit_or_word(text.filter(refused)).unique()
 
 
+def may_be_measures(text: pa.Array) -> np.ndarray:
+    """Which values are worth a look by `UnitEvidence`, whose patterns are slow to compile."""
+    before = f"[^A-Za-z]|{_CURRENCY}|[PpTt]"
+    return matches(text, r"[^\d]{0,5}\d.{0,60}") & matches(text, f"(?:{before}).*")
+
+
 def is_typed_clock(kind: pa.DataType) -> bool:
     return pa.types.is_time(kind) or pa.types.is_duration(kind)
 

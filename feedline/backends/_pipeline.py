@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+from feedline._storage import Location
 from feedline.backends._cross_validation import with_fold
 from feedline.backends._request import Request, dependencies_of
 from feedline.backends._results import manifest_of, prepared_from, with_earlier_segments
@@ -13,11 +15,13 @@ from feedline.loader import PreparedData
 from feedline.preprocessing import (
     Config,
     Feature,
+    Observer,
     Preprocessor,
     Sources,
+    Staged,
     balance_rows,
     fit_preprocessor,
-    resolve,
+    resolve_and_stage,
     sample_rows,
     split_rows,
     splitter_for,
@@ -27,7 +31,7 @@ from feedline.preprocessing import (
     unknown_category_notes,
 )
 from feedline.sources import Source, open_source
-from feedline.split import FoldKeys
+from feedline.split import FoldKeys, Splitter
 
 
 @dataclass(frozen=True)
@@ -59,19 +63,22 @@ class Pipeline:
         if found := self.find(request, key):
             return found
 
-        # Infer the types that the config leaves open.
-        config, notes = (request.config, []) if fitted else resolve(request.config, first, engine, request.inference)
-        features = self._features(request, config)
-        dependencies = dependencies_of(features, config, sources, engine)
-        splitter = splitter_for(config, features) if None in request.sources else None
-
         entry = EntryFolder(cache.location / key)
         with entry.attempt() as attempt:
             with cache.scratch() as scratch:
-                # Stage: the one read of the whole source. The passes after it map what it has spilled.
-                staged = stage_sources(sources, features, splitter, engine, scratch, fitted, request.rows)
+                # Stage: the one read of the whole source, which also settles the types that the config leaves open.
+                # The passes after it map what it has spilled.
+                stage = partial(self._stage, request, sources, scratch)
+                config, notes, staged = (
+                    (request.config, [], stage(request.config, None))
+                    if fitted
+                    else resolve_and_stage(request.config, first, engine, request.inference, stage)
+                )
+                dependencies = dependencies_of(staged.parser.features, config, sources, engine)
+
+                # Choose the rows, and fit on those for training.
                 staged = sample_rows(staged, request.settings, seed)
-                staged = split_rows(staged, splitter, engine, seed)
+                staged = split_rows(staged, _splitter(sources, config, staged.parser.features), engine, seed)
                 preprocessor = fitted or fit_preprocessor(staged, config, first, self.storage_options)
                 notes += unknown_category_notes(staged, fitted) if fitted else []
                 staged = balance_rows(staged, preprocessor, request.settings, seed)
@@ -114,6 +121,13 @@ class Pipeline:
             keys = keys.select((request.rows.start <= keys.row_ids) & (keys.row_ids < request.rows.stop))
         return replace(keys, row_ids=keys.row_ids + request.row_offset)
 
+    def _stage(
+        self, request: Request, sources: Sources, scratch: Location, config: Config, observer: Observer | None
+    ) -> Staged:
+        features = self._features(request, config)
+        splitter = _splitter(sources, config, features)
+        return stage_sources(sources, features, splitter, self.engine, scratch, request.fitted, request.rows, observer)
+
     def _features(self, request: Request, config: Config) -> list[Feature]:
         features = self._reaching_storage(
             request.fitted.features if request.fitted else unfitted_features(config, None)
@@ -124,3 +138,7 @@ class Pipeline:
 
     def _reaching_storage(self, features: Sequence[Feature]) -> list[Feature]:
         return [replace(each, storage_options=self.storage_options or each.storage_options) for each in features]
+
+
+def _splitter(sources: Sources, config: Config, features: Sequence[Feature]) -> Splitter | None:
+    return splitter_for(config, features) if None in sources else None

@@ -28,6 +28,7 @@ from feedline.preprocessing._inference import (
     FIRST_INFERENCE_VERSION as FIRST_INFERENCE_VERSION,
     INFERENCE_VERSION as INFERENCE_VERSION,
     resolve as resolve,
+    resolve_and_stage as resolve_and_stage,
 )
 from feedline.preprocessing._ludwig import (
     IGNORED_FEATURE_KEYS as IGNORED_FEATURE_KEYS,
@@ -57,7 +58,7 @@ from feedline.preprocessing._raw import (
     cast_losslessly as cast_losslessly,
     telling_values as telling_values,
 )
-from feedline.preprocessing._staging import Staged as Staged, stage as stage
+from feedline.preprocessing._staging import Observer as Observer, Staged as Staged, stage as stage
 from feedline.preprocessing.features import Feature, FeatureOptions, TensorSpec, register_feature
 from feedline.preprocessing.features._base import FEATURES as FEATURES
 from feedline.preprocessing.steps import (

@@ -18,7 +18,7 @@ from feedline.preprocessing._frame_splits import plan_by_frames
 from feedline.preprocessing._natural import lossless_types, natural_type
 from feedline.preprocessing._parser import Parser
 from feedline.preprocessing._preprocessor import Preprocessor
-from feedline.preprocessing._staging import Staged, stage
+from feedline.preprocessing._staging import Observer, Staged, stage
 from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._weight import weights_of
 from feedline.preprocessing.steps import SteppedSource, Steps, settle_steps, without_steps
@@ -64,6 +64,7 @@ def stage_sources(
     scratch: Location,
     fitted: Preprocessor | None = None,
     rows: range | None = None,
+    observer: Observer | None = None,
 ) -> Staged:
     """Parse every row into `scratch`, and drop the unusable. `fitted`'s spellings decide where no row does."""
     parsers: list[Parser] = []
@@ -71,7 +72,7 @@ def stage_sources(
     for part, source in sources.items():
         parsers.append(_parser(source, engine, features, splitter, part=part, known=known))
         known = known or parsers[0].spellings
-    staged = stage(list(zip(sources.values(), parsers, strict=True)), engine, scratch)
+    staged = stage(list(zip(sources.values(), parsers, strict=True)), engine, scratch, observer)
     if rows:
         staged = staged.within(rows)
     if not sum(staged.blocks.sizes):

@@ -7,14 +7,26 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from feedline._execution import TaskRunner
 from feedline._storage import Location, unique_name
 from feedline._table import KEY, Block, Blocks, Rows, SpilledPiece, spill
 from feedline.preprocessing._parser import KEEP, Parser
+from feedline.preprocessing.steps import PASSES
 from feedline.sources import Chunk, Source
+
+
+class Observer(Protocol):
+    """Sums up each chunk of a source as it was read, and so saves a read of its own."""
+
+    @property
+    def columns(self) -> Sequence[str]: ...
+
+    def __call__(self, table: pa.Table) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,8 @@ class Staged:
     dropped: dict[str, int]
     parser: Parser
     """The first source's."""
+    observations: Sequence[Any] = ()
+    """What the observer made of each of the first source's chunks."""
 
     @property
     def source_rows(self) -> int:
@@ -45,22 +59,25 @@ class Staged:
         return replace(self, blocks=blocks, first_rows=[-rows.start], dropped=dropped)
 
 
-def stage(sources: Sequence[tuple[Source, Parser]], engine: TaskRunner, folder: Location) -> Staged:
-    """Read the sources, one after another, into `folder`."""
+def stage(
+    sources: Sequence[tuple[Source, Parser]], engine: TaskRunner, folder: Location, observer: Observer | None = None
+) -> Staged:
+    """Read the sources, one after another, into `folder`. The `observer` sees the rows of the first."""
     pieces: list[SpilledPiece] = []
     dropped: Counter[str] = Counter()
-    first_rows = []
+    first_rows, observations = [], []
     for source, parser in sources:
         first_rows.append(sum(piece.rows for piece in pieces))
-        task = partial(_parse_and_spill, parser, folder)
-        for spilled, counts in source.map(
-            task, engine, parser.source_columns, repetitive=parser.repetitive, stage="Reading"
-        ):
+        task = partial(_parse_and_spill, parser, observer, folder)
+        columns = list(dict.fromkeys([*parser.source_columns, *(observer.columns if observer else ())]))
+        for spilled, counts, seen in source.map(task, engine, columns, repetitive=parser.repetitive, stage="Reading"):
             pieces += spilled
             dropped += counts
+            observations += seen
+        observer = None
     blocks = _blocks(engine, pieces, dropped)
     names = [source.name for source, _ in sources]
-    return Staged(blocks, first_rows, names, dict(sorted(dropped.items())), sources[0][1])
+    return Staged(blocks, first_rows, names, dict(sorted(dropped.items())), sources[0][1], observations)
 
 
 def _blocks(engine: TaskRunner, pieces: Sequence[SpilledPiece], dropped: Mapping[str, int]) -> Blocks:
@@ -73,9 +90,10 @@ def _without_dropped(block: Block) -> Block:
 
 
 def _parse_and_spill(
-    parser: Parser, folder: Location, chunks: Iterator[Chunk]
-) -> tuple[list[SpilledPiece], Counter[str]]:
+    parser: Parser, observer: Observer | None, folder: Location, chunks: Iterator[Chunk]
+) -> tuple[list[SpilledPiece], Counter[str], list[Any]]:
     pieces: list[SpilledPiece] = []
+    observations = []
     dropped: Counter[str] = Counter()
     for chunk in chunks:
         if not chunk.table.num_rows:
@@ -83,8 +101,10 @@ def _parse_and_spill(
             continue
         columns, counts = parser.parse(chunk)
         dropped += counts
+        if observer:
+            observations.append(observer(chunk.table.filter(chunk.table[PASSES]) if parser.filtered else chunk.table))
         # The split's own columns stand apart, because its passes read nothing else.
         file = folder / f"{unique_name()}.arrows"
         pieces.append(spill(columns, file, apart=(KEEP, KEY), like=pieces[-1] if pieces else None))
         del chunk, columns  # before the next chunk is read
-    return pieces, dropped
+    return pieces, dropped, observations

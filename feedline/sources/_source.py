@@ -92,7 +92,7 @@ class Source(ABC):
     """What messages call this source."""
     columns: list[str]
     options: SourceOptions
-    """The user's options, with what was detected filled in."""
+    """The user's options, with what was detected filled in. Replaced if a later row changes how all are read."""
     notes: list[str]
     """What a user should know about how this source is read."""
     untyped: bool

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline._table import (
+    DATE_WORDS,
     OTHER_MARK,
     Spelling,
     contiguous,
@@ -28,6 +29,9 @@ from feedline.sources._options import SourceOptions
 Kind = Literal["number", "date"]
 Evidence = dict[tuple[Kind, str], Counter[str]]
 
+_ROUGHLY = rf"(?is)(?:(?:[-+(.,]|{DATE_WORDS}).*)?[\d$€£¥₹].*|[-+]?inf.*"
+"""Every number and date, and few labels. The exact patterns take Arrow 20 ms to compile, for each column."""
+
 
 def looks_like(array: pa.Array | pa.ChunkedArray, *, share: float = 1.0) -> Kind | None:
     """What a sample of text reads as, under any spelling. Missing values count for nothing.
@@ -37,7 +41,7 @@ def looks_like(array: pa.Array | pa.ChunkedArray, *, share: float = 1.0) -> Kind
         share: How much of it must read so, from 0 to 1.
     """
     text = tidy(plain_text(array)).drop_null()
-    if not len(text) or matches(text, r"(?s).*[\d$€£¥₹].*|(?i)[-+]?inf.*").mean() < share:
+    if not len(text) or matches(text, _ROUGHLY).mean() < share:
         return None
     if 1 - decimal_evidence(text)["other"] / len(text) >= share:
         return "number"

@@ -1,7 +1,7 @@
 """Finds the columns that are numbers in a unit, times of day or durations. The first rows suggest, and all decide."""
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -16,6 +16,7 @@ from feedline._table import (
     is_text,
     is_typed_clock,
     matches,
+    may_be_measures,
     plain_text,
     unreadable_in,
 )
@@ -40,11 +41,8 @@ class Measure:
     """The words, and the units, that count as missing."""
 
 
-def measures_of(
-    source: Source, workers: Workers, profiles: Mapping[str, Profile], head: pa.Table
-) -> dict[str, Measure]:
-    """The source is read again only for columns whose first values have units."""
-    columns = [name for name, profile in profiles.items() if _is_candidate(profile, head[name])]
+def measures_of(source: Source, workers: Workers, columns: Sequence[str]) -> dict[str, Measure]:
+    """Of columns that `begins_with_units` has chosen. This reads them."""
     if not columns:
         return {}
     parts = [each for part in source.map(_evidence, workers, columns, stage="Inspecting units") for each in part]
@@ -54,7 +52,8 @@ def measures_of(
     return {name: measure for name, measure in measures.items() if measure}
 
 
-def _is_candidate(profile: Profile, column: pa.ChunkedArray) -> bool:
+def begins_with_units(profile: Profile, column: pa.ChunkedArray) -> bool:
+    """Whether a column's first rows suggest a measure."""
     if is_typed_clock(column.type):
         return True
     if not is_text(column.type) or "nested" in profile.kinds or profile.kinds == {"date"}:
@@ -67,7 +66,7 @@ def _is_candidate(profile: Profile, column: pa.ChunkedArray) -> bool:
     if 2 * matches(first, r"\d+").sum() > len(first) and matches(first, r"0\d+").any():
         # Postcodes have leading zeros too, but not the afternoon's hours with the last minutes of each.
         return bool(matches(plain_text(column), r"(?:1[3-9]|2[0-3])[45]\d(?:\d\d)?").any())
-    return 2 * matches(first, r"[^\d]{0,5}\d.{0,60}").sum() > len(first) and 2 * _readable(first) > len(first)
+    return 2 * may_be_measures(first).sum() > len(first) and 2 * _readable(first) > len(first)
 
 
 def _readable(values: pa.Array) -> int:

@@ -1,13 +1,26 @@
 """What inference learns from every row of a column."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from feedline._table import MARKERS, BadValues, as_text, contiguous, matches, order_evidence, plain_text
+from feedline._table import (
+    MARKERS,
+    BadValues,
+    are_plain_numbers,
+    as_text,
+    contiguous,
+    is_text,
+    matches,
+    order_evidence,
+    plain_text,
+)
 from feedline.errors import DataError
 from feedline.preprocessing._inference._strays import Strays
 from feedline.preprocessing.steps import SteppedSource
@@ -33,6 +46,13 @@ class Profile:
     def kinds(self) -> frozenset[str]:
         either = "date" if "date" in self.seen else "number"
         return frozenset(either if kind == _NUMBER_OR_DATE else kind for kind in self.seen)
+
+    @property
+    def gist(self) -> Hashable:
+        """All that the rules go by. The counts matter only beside stray words."""
+        strays = self.strays
+        counts = (self.missing, strays.rows, frozenset(strays.words.items())) if strays and strays.words else None
+        return self.values, self.kinds, bool(self.missing), counts
 
     @classmethod
     def of(cls, column: pa.Array) -> Self:
@@ -80,34 +100,77 @@ def _kind_of(distinct: pa.Array) -> str | None:
 
 def _are_compact_dates(values: pa.Array) -> bool:
     """Whether numbers are all like 20210304, and so are dates if other rows of their column are."""
+    if re.match(r"[-+]?\d{1,7}(?!\d)", str(values[0].as_py())):
+        return False
     return not any(order_evidence(some)["other"] for some in (values[:4], values))
 
 
+@dataclass(frozen=True)
+class Profiler:
+    """Profiles a source's chunks. It passes over whatever cannot change what the first rows have shown."""
+
+    columns: Sequence[str]
+    first: Mapping[str, Profile] = field(default_factory=dict)
+    first_types: Mapping[str, pa.DataType] = field(default_factory=dict)
+
+    @classmethod
+    def after(cls, head: pa.Table) -> Self:
+        names = head.column_names
+        types = {each.name: _value_type(each.type) for each in head.schema}
+        return cls(names, merged_profiles([cls(names)(head)]), types)
+
+    def __call__(self, table: pa.Table) -> dict[str, Profile]:
+        return {name: self._profile(name, contiguous(table[name])) for name in self.columns}
+
+    def _profile(self, name: str, column: pa.Array) -> Profile:
+        if self.first_types.get(name) == _value_type(column.type) and _is_more_of(first := self.first[name], column):
+            return replace(first, missing=column.null_count, strays=first.strays and Strays(Counter(), len(column)))
+        try:
+            return Profile.of(column)
+        except BadValues as error:
+            raise DataError(f"Column {name!r}: {error}.") from None
+
+
+def _value_type(kind: pa.DataType) -> pa.DataType:
+    return pa.string() if is_text(kind) else kind
+
+
+def _is_more_of(first: Profile, column: pa.Array) -> bool:
+    """Whether a later chunk, of the first rows' type, surely leaves their many values and their kind as they are."""
+    if first.values is not None or is_bytes(column.type) or "nested" in first.seen:
+        return False
+    if not is_text(column.type):
+        return first.seen == {"number"} or first.strays is None
+    if first.seen == {"number"}:
+        return are_plain_numbers(column) and not has_leading_zeros(column)
+    return first.seen == {"text"} and first.strays is None
+
+
 def profiles_of(source: Source, workers: Workers, columns: list[str]) -> dict[str, Profile]:
-    found = [each for part in source.map(_profile_chunks, workers, columns, stage="Inspecting") for each in part]
-    if not found:
+    """This reads every row of the columns."""
+    if not columns:
+        return {}
+    parts = source.map(partial(_profile_chunks, Profiler(columns)), workers, columns, stage="Inspecting")
+    if not (found := [each for part in parts for each in part]):
         filtered = isinstance(source, SteppedSource) and source.filtered
         raise DataError(
             f"No rows of {source.name} are left by the filter." if filtered else f"{source.name} has no rows."
         )
-    return {name: Profile.merge([each[name] for each in found]) for name in columns}
+    return merged_profiles(found)
 
 
-def _profile_chunks(chunks: Iterator[Chunk]) -> list[dict[str, Profile]]:
-    return [
-        {name: _profile(chunk, name) for name in chunk.table.column_names} for chunk in chunks if chunk.table.num_rows
-    ]
+def merged_profiles(parts: Sequence[Mapping[str, Profile]]) -> dict[str, Profile]:
+    return {name: Profile.merge([part[name] for part in parts]) for name in parts[0]}
 
 
-def _profile(chunk: Chunk, column: str) -> Profile:
-    try:
-        return Profile.of(contiguous(chunk.table[column]))
-    except BadValues as error:
-        raise DataError(f"Column {column!r}: {error}.") from None
+def _profile_chunks(profiler: Profiler, chunks: Iterator[Chunk]) -> list[dict[str, Profile]]:
+    return [profiler(chunk.table) for chunk in chunks if chunk.table.num_rows]
 
 
 def has_leading_zeros(values: pa.Array) -> bool:
-    return bool(matches(plain_text(values), r"0\d{2,}").any())
+    text = values if pa.types.is_string(values.type) else plain_text(values)
+    suspects = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 2))
+    return bool(suspects.true_count and matches(text.filter(suspects), r"0\d{2,}").any())
 
 
 def is_bytes(kind: pa.DataType) -> bool:

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -21,9 +21,8 @@ from feedline._table import (
     plain_text,
 )
 from feedline.errors import ConfigError, DataError
-from feedline.preprocessing._columns import ColumnChoices
 from feedline.preprocessing._config import Config, FeatureConfig
-from feedline.preprocessing._inference._measures import Measure, measures_of
+from feedline.preprocessing._inference._measures import Measure
 from feedline.preprocessing._inference._numbers import (
     are_codes,
     are_unix_times,
@@ -31,10 +30,10 @@ from feedline.preprocessing._inference._numbers import (
     may_be_codes,
     sampled_numbers,
 )
-from feedline.preprocessing._inference._profile import has_leading_zeros, is_bytes, media_in_bytes, profiles_of
+from feedline.preprocessing._inference._profile import Profile, has_leading_zeros, is_bytes, media_in_bytes
 from feedline.preprocessing.features._binary import is_truth, meanings
 from feedline.preprocessing.features._tokens import PRINTED_LIST
-from feedline.sources import Source, Workers, looks_like, normalize_name
+from feedline.sources import Source, looks_like, normalize_name
 from feedline.split import DatetimeSplitter, Splitter, StratifySplitter
 
 INFERENCE_VERSION = 2
@@ -42,79 +41,35 @@ INFERENCE_VERSION = 2
 FIRST_INFERENCE_VERSION = 1
 """Its rules stay for good: checkpoints of release 0.1.0 do not name their types, which only these can find again."""
 
-_SAMPLE_ROWS = 10_000
 _MOST_NUMERIC_CLASSES = 10
 _ID_NAME = re.compile(r"(?i:^|.*[\W_])(?i:id|uuid|guid|key|index|idx|rownum|rownames?)$|.*[a-z]I[dD]$|(?i:id[\W_].*)")
-_WITH_UNIT = r"[-+]?\d[\d.,]* ?[\pL°][\pL/²³]{0,5}"
+_WITH_UNIT = (r"[-+]?\d.*", r"[-+]?\d[\d.,]* ?[\pL°][\pL/²³]{0,5}")
+"""Roughly, and then exactly: Unicode's letters are slow to compile."""
 _MEDIA = {"image": r"(?i).*\.(png|jpe?g|bmp|gif|tiff?|webp)", "audio": r"(?i).*\.(wav|flac|ogg|mp3|aiff?)"}
 
 
-def resolve(
-    config: Config, source: Source, workers: Workers, version: int = INFERENCE_VERSION
-) -> tuple[Config, list[str]]:
-    """The config with every feature listed and typed by that `version` of the rules, and notes on what was left out."""
-    given = [*(config.input_features or []), *config.output_features]
-    weights = [each.weight_column for each in config.output_features if each.weight_column is not None]
-    named = [*(each.source_column for each in given), *weights, *config.columns.exclude, *config.columns.types]
-    splitter = config.preprocessing.splitter()
-    source.look_for(workers, None if config.input_features is None else named)
-    source.look_for(workers, [name for name in (*named, *splitter.required_columns) if "." in name])
-    if version > FIRST_INFERENCE_VERSION and config.input_features is None and source.time_index:
-        source.look_for(workers, [source.time_index])
-    choices = ColumnChoices.of(config.columns, source)
-    config = choices.apply(config)
-    given = [*(config.input_features or []), *config.output_features]
-    claimed = {source.match(feature.source_column) for feature in given} | choices.excluded
-    claimed |= set(map(source.match, weights)) - choices.types.keys()
-    if splitter.drops_columns:
-        claimed |= {
-            column
-            for column in [*source.columns, *source.fields]
-            if normalize_name(column) in map(normalize_name, splitter.required_columns)
-        }
-    others = [] if config.input_features is not None else [name for name in source.columns if name not in claimed]
-    if others and version > FIRST_INFERENCE_VERSION:
-        others = _with_fields(source, workers, others, claimed, choices.types)
-    columns = [*others, *(source.match(feature.source_column) for feature in given if feature.type is None)]
-    if not columns:
-        if config.input_features is None:
-            raise ConfigError(f"{source.name} has no columns besides the outputs, so there is nothing to learn from.")
-        return config, []
+class Rules:
+    """Each column's type and options, with `notes` on what a user would not expect."""
 
-    inference = _Inference(source, workers, list(dict.fromkeys(columns)), config, splitter, version)
-    inputs = [inference.complete(feature, output=False) for feature in config.input_features or []]
-    inputs += [feature for name in others if (feature := inference.input_for(name, choices.types.get(name)))]
-    outputs = [inference.complete(feature, output=True) for feature in config.output_features]
-    if not inputs:
-        raise ConfigError(f"No column of {source.name} can be an input. " + " ".join(inference.notes))
-    return Config.load(
-        config.model_copy(update={"input_features": inputs, "output_features": outputs})
-    ), inference.notes
-
-
-def _with_fields(
-    source: Source, workers: Workers, columns: list[str], claimed: Collection[str], typed: Collection[str]
-) -> list[str]:
-    """The columns, with its fields in the place of each that holds objects and has not been given a type."""
-    fields = source.find_fields(workers, [name for name in columns if name not in typed])
-    taken = tuple(f"{name}." for name in claimed)
-    free = {column: [name for name in names if not f"{name}.".startswith(taken)] for column, names in fields.items()}
-    return list(dict.fromkeys(name for column in columns for name in free.get(column, [column])))
-
-
-class _Inference:
     def __init__(
-        self, source: Source, workers: Workers, columns: list[str], config: Config, splitter: Splitter, version: int
+        self,
+        source: Source,
+        config: Config,
+        version: int,
+        head: pa.Table,
+        profiles: Mapping[str, Profile],
+        measures: Mapping[str, Measure],
     ) -> None:
-        self._profiles = profiles_of(source, workers, columns)
-        self._head = source.head(_SAMPLE_ROWS)
         self._source = source
         self._defaults = config.defaults
-        self._splitter = splitter
-        self.notes: list[str] = []
+        self._splitter = config.preprocessing.splitter()
         self._first_rules = version == FIRST_INFERENCE_VERSION
-        self._measures = {} if self._first_rules else measures_of(source, workers, self._profiles, self._head)
+        self._head = head
+        self._profiles = profiles
+        self._measures = measures
+        self._sample = cache(lambda column: contiguous(head[column]).drop_null())
         self._numbers = cache(self._sampled_numbers)
+        self.notes: list[str] = []
 
     def complete(self, feature: FeatureConfig, *, output: bool) -> FeatureConfig:
         if feature.type is not None:
@@ -221,9 +176,6 @@ class _Inference:
         whole = matches(plain_text(self._sample(column)), r"-?\d+(\.0)?").all()
         return "category" if whole or self._profiles[column].values is not None else kind
 
-    def _sample(self, column: str) -> pa.Array:
-        return contiguous(self._head[column]).drop_null()
-
     def _output_type(self, column: str) -> str:
         profile = self._profiles[column]
         if "nested" in profile.kinds:
@@ -280,7 +232,7 @@ class _Inference:
         if not len(text):
             return "category"
         for kind, pattern in _MEDIA.items():
-            if matches(text, pattern).all():
+            if _all_match(text, pattern):
                 return kind
         if listed_as := _printed_list_type(text):
             return listed_as
@@ -301,7 +253,7 @@ class _Inference:
                 f"Column {column!r} is mostly {kind}s, but not all, so it is not read as a {kind}. "
                 "Declare it as one to be shown the line that is not."
             )
-        elif len(sample) and matches(text := plain_text(sample), _WITH_UNIT).mean() >= 0.95:
+        elif len(text := plain_text(sample)) and all(matches(text, each).mean() >= 0.95 for each in _WITH_UNIT):
             self.notes.append(
                 f"Column {column!r} has values such as {text[0].as_py()!r}, so it is not read as a number. "
                 "If they are measurements, write them in one unit."
@@ -338,8 +290,15 @@ class _Inference:
         return named or (numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all()))
 
 
+def _all_match(text: pa.Array, pattern: str) -> bool:
+    """The first value settles it for most columns."""
+    return all(matches(some, pattern).all() for some in (text[:1], text))
+
+
 def _is_unspaced(text: pa.Array) -> bool:
     """Whether these are sentences in a script that puts no spaces between words."""
+    if pc.all(pc.string_is_ascii(text[:1000])).as_py():
+        return False
     letters = pc.count_substring_regex(text[:1000], r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
     return (pc.mean(letters).as_py() or 0) >= 8
 
@@ -360,9 +319,9 @@ def _nested_type(sample: pa.Array) -> str:
 
 def _printed_list_type(text: pa.Array) -> str | None:
     """The type of a column of lists that has been through a CSV file."""
-    if len(text) and matches(text, r"\[[-+.,\seE\d]*\]").all():
+    if len(text) and _all_match(text, r"\[[-+.,\seE\d]*\]"):
         return _list_type(pc.count_substring(text, ","))
-    return "set" if matches(text, PRINTED_LIST).all() and matches(text, r"""(?s).*['"].*""").any() else None
+    return "set" if _all_match(text, PRINTED_LIST) and matches(text, r"""(?s).*['"].*""").any() else None
 
 
 def _list_type(lengths: pa.Array) -> str:
