@@ -1,5 +1,7 @@
 """The clicks job: read; split 70/10/20; fit (mean fill, z-score, top 10,000 categories); encode; write, cold."""
 
+import os
+
 import numpy as np
 import pyarrow.parquet as pq
 
@@ -8,6 +10,7 @@ from benchmarks.make_data import CATEGORIES, NUMBERS
 
 TOP = 10_000
 ROWS = 2_000_000
+ONLY_THE_TARGET = {"output_features": [{"name": "label"}]}
 
 
 def source_of(shape="parquet", rows=ROWS):
@@ -52,23 +55,30 @@ def started(backend, **options):
         time.sleep(0.5)  # long enough that no worker can take two
 
     kind, _, engine = backend.partition("/")
+    if engine == "distributed":
+        from distributed import Client
+
+        engine, cores = "", len(os.sched_getaffinity(0))
+        options["address"] = Client(n_workers=cores, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     made = feedline.initialize_backend({"type": kind, "processor": engine or None, **options})
     made.df_engine.map(warm, range(made.df_engine.parallelism))
     return made
 
 
-def feedline(folder, backend="local", shape="parquet", rows=ROWS, hit=False, **options):
+def feedline(folder, backend="local", shape="parquet", rows=ROWS, hit=False, inferred=False, **options):
     source = source_of(shape, rows)
     config = config_of(pq.read_schema(f"{source}/part-0.parquet").names) if shape == "wide" else config_of()
+    config = ONLY_THE_TARGET if inferred else config
     running = started(backend, cache_dir=folder, **options)
     if hit:
         running.preprocess(source, config)
     yield
     data = running.preprocess(source, config)
-    yield {"cells": rows * (len(config["input_features"]) + 1)}
+    yield {"cells": rows * len(data.preprocessor.features)}
     assert data.from_cache == hit
     assert list(data.rows.values()) == [rows * 7 // 10, rows // 10, rows // 5]
     if shape != "wide":
+        assert [each.type for each in data.preprocessor.features] == ["number"] * 13 + ["category"] * 26 + ["binary"]
         _check_first_rows(data, rows)
     running.shutdown()
 
@@ -119,6 +129,29 @@ def write_buckets(encoded, folder):
     for part, (low, high) in enumerate([(0, 6), (7, 7), (8, 9)]):
         piece = encoded.filter(pl.col("bucket").is_between(low, high)).drop("bucket")
         piece.write_parquet(folder / f"{part}.parquet", compression="lz4")
+
+
+def daft_reads(folder):
+    """No more than reading the Parquet files into memory."""
+    os.environ |= {"DO_NOT_TRACK": "true", "DAFT_ANALYTICS_ENABLED": "0", "DAFT_PROGRESS_BAR": "0"}
+    import daft
+
+    source = source_of()
+    daft.from_pydict({"warm": [0]}).collect()
+    yield
+    frame = daft.read_parquet(source).collect()
+    yield
+    assert (frame.count_rows(), len(frame.column_names)) == (ROWS, 40)
+
+
+def feedline_reads(folder):
+    from feedline import read
+
+    source = source_of()
+    yield
+    table = read(source)
+    yield
+    assert table.shape == (ROWS, 40)
 
 
 def ray_data(folder):

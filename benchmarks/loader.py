@@ -6,6 +6,7 @@ import numpy as np
 import psutil
 import pyarrow.parquet as pq
 import torch
+import xxhash
 
 from benchmarks import make_data
 from benchmarks.clicks import ROWS, config_of, source_of
@@ -48,14 +49,21 @@ def feedline(folder, rows=ROWS):
     yield from _epoch(dataset, lambda: dataset.to_torch(BATCH))
 
 
-def in_memory(folder):
-    """The limit for a careful user: everything in memory, one gather for each column, then slices."""
+def in_memory(folder, same_work=False):
+    """The limit for a careful user: everything in memory, one gather for each column, then slices.
+
+    With `same_work` it also hashes what it reads, and widens the tensors to the types that a model takes, as ours does.
+    """
     dataset = prepared().train
 
     def batches():
         table = pq.read_table(_files(dataset))
         order = np.random.default_rng(0).permutation(len(table))
-        data = {name: table[name].to_numpy()[order] for name in table.column_names}
+        data = {name: table[name].to_numpy() for name in table.column_names}
+        for values in data.values() if same_work else ():
+            xxhash.xxh3_64(values.data)
+        types = {each.name: each.spec.dtype for each in dataset.preprocessor.features} if same_work else {}
+        data = {name: values[order].astype(types.get(name, values.dtype), copy=False) for name, values in data.items()}
         for start in range(0, len(order), BATCH):
             yield {name: torch.from_numpy(values[start : start + BATCH]) for name, values in data.items()}
 

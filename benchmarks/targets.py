@@ -33,8 +33,11 @@ def _nanoseconds_per_cell(figures: Figures) -> float:
 
 LOCAL, CSV = _clicks("local"), _clicks("local, CSV", shape="csv")
 POLARS, POLARS_CSV = Job("Polars", "clicks:polars"), Job("Polars, CSV", "clicks:polars", {"shape": "csv"})
+INFERRED, INFERRED_CSV = _clicks("inferred", inferred=True), _clicks("inferred, CSV", inferred=True, shape="csv")
+DISTRIBUTED = _clicks("distributed", backend="dask/distributed")
+BOOSTED, BY_HAND = Job("gbm", "boosting:feedline", once=True), Job("XGBoost", "boosting:by_hand", once=True)
 RAY_DATA = Job("Ray Data", "clicks:ray_data", once=True)
-BACKENDS = {"local": "local", "Dask": "dask", "Dask-on-Ray": "ray", "Modin": "ray/modin"}
+BACKENDS = {"local": "local", "Dask's threads": "dask", "Dask-on-Ray": "ray", "Modin": "ray/modin"}
 SMALL = {label: _clicks(label, backend=backend) for label, backend in BACKENDS.items()}
 LARGE = {label: _clicks(f"{label}, 20M", backend=backend, rows=BIG) for label, backend in BACKENDS.items()}
 LOADER, TO_MODEL = Job("loader", "loader:feedline"), Job("file to model", "training:feedline")
@@ -42,7 +45,15 @@ SERVER = Job("server", "serving:feedline")
 
 
 def _records(name: str) -> Job:
-    return Job(f"TFRecord: {name}", "tfrecord:job", {"timing": name}, once=True)
+    return Job(f"TFRecord: {name}", f"tfrecord:{name}")
+
+
+def _inferred(title: str, **shape: int) -> Target:
+    ours, declared = (
+        Job(f"{title}, {how}", "inference:feedline", {"inferred": how == "inferred", **shape}, once=bool(shape))
+        for how in ("inferred", "declared")
+    )
+    return Target("inference", f"{title}: inferred / declared", ours, declared, "seconds", 1.5)
 
 
 def _steps(kind: str, strategy: str) -> Job:
@@ -53,7 +64,7 @@ def _shape(title: str, bound: float, **arguments: object) -> list[Target]:
     ours, polars = _clicks(title, **arguments), Job(f"Polars, {title}", "clicks:polars", arguments)
     return [
         Target("shapes", f"{title}: time per cell / clicks", ours, LOCAL, _nanoseconds_per_cell, bound),
-        Target("shapes", f"{title}: time / Polars", ours, polars, "seconds", None),
+        Target("shapes", f"{title}: time / Polars", ours, polars, "seconds", 1),
     ]
 
 
@@ -62,22 +73,38 @@ def _microseconds_per_row(figures: Figures) -> float:
 
 
 TARGETS = [
-    Target("clicks", "Parquet: time / Polars", LOCAL, POLARS, "seconds", 0.8),
-    Target("clicks", "Parquet: memory / Polars", LOCAL, POLARS, "peak_mb", 0.4),
-    Target("clicks", "CSV: time / Polars", CSV, POLARS_CSV, "seconds", 1.0),
-    Target("clicks", "CSV: memory / Polars", CSV, POLARS_CSV, "peak_mb", 0.4),
+    Target("clicks", "Only the target named, Parquet: time / Polars", INFERRED, POLARS, "seconds", 0.7),
+    Target("clicks", "Only the target named, Parquet: memory / Polars", INFERRED, POLARS, "peak_mb", 0.4),
+    Target("clicks", "Only the target named, CSV: time / Polars", INFERRED_CSV, POLARS_CSV, "seconds", 0.9),
+    Target("clicks", "Only the target named, CSV: memory / Polars", INFERRED_CSV, POLARS_CSV, "peak_mb", 0.4),
+    Target("clicks", "Types declared, Parquet: time / Polars", LOCAL, POLARS, "seconds", 0.8),
+    Target("clicks", "Types declared, Parquet: memory / Polars", LOCAL, POLARS, "peak_mb", 0.4),
+    Target("clicks", "Types declared, CSV: time / Polars", CSV, POLARS_CSV, "seconds", 1.0),
+    Target("clicks", "Types declared, CSV: memory / Polars", CSV, POLARS_CSV, "peak_mb", 0.4),
+    Target(
+        "clicks",
+        "Reading the Parquet alone / Daft",
+        Job("read", "clicks:feedline_reads"),
+        Job("Daft", "clicks:daft_reads"),
+        "seconds",
+        None,
+    ),
     Target("clicks", "2 cores / 1 core", LOCAL, Job("local, 1 core", "clicks:feedline", cores=1), "seconds", 1 / 1.7),
     Target(
         "clicks", "Polars: 2 cores / 1 core", POLARS, Job("Polars, 1 core", "clicks:polars", cores=1), "seconds", None
     ),
     Target("clicks", "Cache hit / cold", _clicks("local, hit", hit=True), LOCAL, "seconds", 0.1),
+    _inferred("3,000 columns", columns=3000),
+    _inferred("20,000 columns", columns=20_000),
+    _inferred("A key with 700,000 values"),
+    Target("engines", "Dask's `distributed` / local", DISTRIBUTED, LOCAL, "seconds", 1.5),
     *(
         Target("engines", f"{name} / local", SMALL[name], LOCAL, "seconds", bound)
-        for name, bound in (("Dask", 1.5), ("Dask-on-Ray", 1.5), ("Modin", 2))
+        for name, bound in (("Dask's threads", 1.5), ("Dask-on-Ray", 1.5), ("Modin", 2))
     ),
     *(
         Target("engines", f"{name} / Ray Data", SMALL[name], RAY_DATA, "seconds", 1 / 6)
-        for name in ("Dask", "Dask-on-Ray")
+        for name in ("Dask's threads", "Dask-on-Ray")
     ),
     *(
         Target("scale", f"{name}: {what} at 20M / 2M rows", LARGE[name], SMALL[name], figure, bound)
@@ -93,6 +120,14 @@ TARGETS = [
     Target("growth", "Appending a thirtieth / cold", Job("append", "growth:feedline"), LOCAL, "seconds", 0.25),
     Target("text", "Time / Polars", Job("text", "text:feedline"), Job("text, Polars", "text:polars"), "seconds", 1),
     Target("loader", "Epoch / in memory", LOADER, Job("in memory", "loader:in_memory"), "seconds", 0.5),
+    Target(
+        "loader",
+        "Epoch / in memory, hashed and widened as ours is",
+        LOADER,
+        Job("in memory, same work", "loader:in_memory", {"same_work": True}),
+        "seconds",
+        None,
+    ),
     Target(
         "loader", "Epoch / Ray Data", LOADER, Job("Ray Data's loader", "loader:ray_data", once=True), "seconds", 1 / 15
     ),
@@ -112,11 +147,31 @@ TARGETS = [
         "share",
         1.25,
     ),
+    *(
+        Target("tfrecord", title, _records(ours), _records(peer), _microseconds_per_row, bound)
+        for title, ours, peer, bound in (
+            ("Reading the cache / TensorFlow", "feedline_reads_the_cache", "tensorflow_reads", 1),
+            ("Reading any file / TensorFlow", "feedline_reads_a_source", "tensorflow_reads", None),
+            ("Writing / `tfrecord`", "feedline_writes", "package_writes", 0.1),
+        )
+    ),
+    Target("boosting", "Clicks to 50 rounds: time / Polars and XGBoost", BOOSTED, BY_HAND, "seconds", 1),
+    Target("boosting", "Clicks to 50 rounds: memory / Polars and XGBoost", BOOSTED, BY_HAND, "peak_mb", 0.5),
     Target(
-        "tfrecord", "Reading / TensorFlow", _records("feedline_reads"), _records("tensorflow_reads"), "microseconds", 1
+        "boosting",
+        "3,500 rows, whole processes / CatBoost",
+        Job("small table", "boosting:small_table", {"learner": "feedline --model gbm"}),
+        Job("small table, CatBoost", "boosting:small_table", {"learner": "catboost"}),
+        "seconds",
+        1,
     ),
     Target(
-        "tfrecord", "Writing / `tfrecord`", _records("feedline_writes"), _records("package_writes"), "microseconds", 0.1
+        "driver",
+        "Milliseconds of the driver for each of 200,000 tasks",
+        Job("tasks", "driver:feedline", {"backend": "ray"}, once=True),
+        None,
+        "milliseconds",
+        180e3 / 200_000,
     ),
     Target("training", "Share of training spent waiting for data", TO_MODEL, None, "waiting", 0.05),
     *(
