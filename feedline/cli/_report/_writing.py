@@ -15,12 +15,14 @@ from feedline.cli._report._slices import worst_slices
 from feedline.cli._report._survey import survey
 from feedline.loader import PreparedData
 from feedline.metrics import baseline_scores
-from feedline.models import as_model
+from feedline.models import Blend, as_model
 from feedline.predict import Predictor
 from feedline.runs import REPORT, read_record
 from feedline.sources import SourceOptions, open_source
 
 _FEWEST_ROWS = 20
+_ROWS_OF_A_BLEND = 128
+"""Each is scored by dozens of fits, once for each input."""
 
 
 class Stopwatch:
@@ -81,7 +83,8 @@ def _importances(model: Any, prepared: PreparedData) -> dict[str, Any]:
     if len(part) < 2:
         return {}
     with Predictor(model, prepared.preprocessor) as predictor:
-        return {"importances": predictor.explain(part), "explained_part": part.name}
+        rows = _ROWS_OF_A_BLEND if isinstance(model, Blend) else None
+        return {"importances": predictor.explain(part, rows=rows), "explained_part": part.name}
 
 
 def write_page(run: Location, page: Location | None = None) -> Location:
