@@ -131,7 +131,7 @@ def fitted_axis(feature: Feature) -> Axis | None:
         # With room on either side: rows that are split by date lie outside the training years.
         low, high = _new_year(metadata["first_year"] - 1), _new_year(metadata["last_year"] + 2)
         return Grid.over(low, high, _days, whole=True, of_days=True)
-    if feature.type in ("text", "sequence"):
+    if feature.type in ("text", "sequence") and "pad_idx" in metadata:
         tokens = partial(_entries_other_than, metadata["pad_idx"])
         return Grid.over(0, feature.spec.shape[0], tokens, whole=True, measure="tokens in a row")
     if feature.type in ("set", "bag"):

@@ -42,6 +42,7 @@ EXTRAS = {
     "image": ("PIL",),
     "audio": ("soundfile",),
     "tokenizers": ("tokenizers",),
+    "embeddings": ("tokenizers", "huggingface_hub", "onnx", "onnxruntime"),
     "tensorboard": ("tensorboardX",),
     "mlflow": ("mlflow",),
     "sklearn": ("sklearn",),

@@ -81,9 +81,10 @@ def export(
     record = {key: value for key, value in saved.record.items() if key not in _WRITTEN_ANEW}
     source = saved.record.get("exported", {}).get("from") or model_entry(saved.record) | {"metadata": {}}
     record |= model_keys(exported, exported.metadata) | {"exported": {"from": source, **check}}
+    files = {WEIGHTS: weights} | saved.preprocessor.portable_files()
     with RunWriter(folder, resuming=False) as writer:
-        writer.finish(saved.preprocessor, {WEIGHTS: weights}, record)
-    return check | {"bytes": len(weights)}
+        writer.finish(saved.preprocessor, files, record)
+    return check | {"bytes": sum(map(len, files.values()))}
 
 
 def _assert_no_trained_run(folder: Location) -> None:

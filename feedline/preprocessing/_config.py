@@ -196,9 +196,11 @@ class Config(Options):
         options = dict(self.defaults.get(feature.type, TypeDefaults()).preprocessing)
         if any(feature is output for output in self.output_features):
             options.pop("missing_value_strategy", None)  # a label is filled only where its own entry asks for that
+            options.pop("embedding_model", None)
             options = {"missing_value_strategy": "drop_row"} | options
         where = f"Feature {feature.name!r}: preprocessing"
         parsed = cls.Options.parse(options | feature.preprocessing, where)
+        cls = cls._class_for(parsed)
         return cls(feature.name, feature.source_column, feature.type, parsed, output_options=feature.output_options)
 
     def _check(self) -> None:
@@ -217,6 +219,8 @@ class Config(Options):
         for output in self.output_features:
             if (strategy := output.preprocessing.get("missing_value_strategy")) in ("keep_nan", "fill_with_half"):
                 raise ConfigError(f"`{strategy}` is for inputs, and {output.name!r} is an output.")
+            if output.preprocessing.get("embedding_model"):
+                raise ConfigError(f"`embedding_model` is for inputs, and {output.name!r} is an output.")
         balanced = self.preprocessing.oversample_minority or self.preprocessing.undersample_majority
         if balanced and [feature.type or "binary" for feature in self.output_features] != ["binary"]:
             raise ConfigError("`oversample_minority` and `undersample_majority` need exactly one output, a binary one.")

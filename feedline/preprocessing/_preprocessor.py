@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -26,6 +26,7 @@ from feedline.preprocessing._encoding import Encoder, tensor_column
 from feedline.preprocessing._parser import Parser, has_column, warn_of_absence
 from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._base import FEATURES, Metadata, OutputOptions
+from feedline.preprocessing.features._embedded_text import EmbeddedText
 from feedline.preprocessing.features._vocabulary import UNKNOWN
 from feedline.preprocessing.features._weight import weights_of
 from feedline.preprocessing.steps import Steps, with_steps
@@ -221,6 +222,20 @@ class Preprocessor:
             steps=steps,
         )
 
+    def portable_files(self) -> dict[str, bytes]:
+        """What an exported run needs beside this preprocessor, by file name: its embedding models."""
+        embedded = [each for each in self.inputs if isinstance(each, EmbeddedText)]
+        return {name: data for each in embedded for name, data in each.portable_files().items()}
+
+    def with_portable_files(self, folder: Location) -> Preprocessor:
+        """The same, but that it reads its embedding models from an exported run and from nowhere else.
+
+        Args:
+            folder: Holds `portable_files`.
+        """
+        inputs = (replace(each, exported_to=folder) if isinstance(each, EmbeddedText) else each for each in self.inputs)
+        return replace(self, inputs=tuple(inputs))
+
     @cached_property
     def digest(self) -> str:
         statistics = [[feature.name, feature.type, feature.statistics] for feature in self.features]
@@ -398,6 +413,6 @@ def _feature_from_json(entry: Mapping[str, Any], storage_options: Mapping[str, A
     cls = FEATURES[entry["type"]]
     options = cls.Options.parse(entry["options"], f"Feature {entry['name']!r}: preprocessing")
     own = OutputOptions.parse(entry.get("output_options"), f"Feature {entry['name']!r}")
-    return cls(
+    return cls._class_for(options)(
         entry["name"], entry["column"], entry["type"], options, entry["metadata"], storage_options, output_options=own
     )

@@ -121,5 +121,7 @@ def _read_run(folder: Location, moved: Mapping[str, Location], *, model_files: b
         return data
 
     preprocessor = Preprocessor.from_bytes(read(PREPROCESSOR), folder / PREPROCESSOR)
+    if "exported" in record:
+        preprocessor = preprocessor.with_portable_files(folder)
     files = {name: read(name) for name in checksums if model_files and name != PREPROCESSOR}
     return StoredRun(folder, record, preprocessor, files)

@@ -69,7 +69,8 @@ def _feature_schema(feature: Feature) -> Schema:
     if reads_files(feature):
         described = f"The content of the {feature.type} file, in base64."
         return {"type": ["string", "null"], "contentEncoding": "base64", "description": described}
-    schema = next((each for name, each in _BY_FEATURE.items() if isinstance(feature, FEATURES[name])), {})
+    registered = FEATURES[feature.type]
+    schema = next((each for name, each in _BY_FEATURE.items() if issubclass(registered, FEATURES[name])), {})
     schema = schema | {"description": f"Read as the type {feature.type}."}
     if isinstance(feature, FEATURES["category"]) and (labels := feature.metadata.get("idx2str", [])[1:]):
         return schema | {"examples": labels[:_MOST_EXAMPLES]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping
@@ -102,6 +103,11 @@ class Feature(ABC):
     def optional(self) -> bool:
         """Whether a table or a record may lack the column, whose values then count as missing."""
         return False
+
+    @classmethod
+    def _class_for(cls, options: Any) -> builtins.type[Feature]:
+        """An option may give a type another kind of tensor altogether."""
+        return cls
 
     def parse(self, column: pa.Array, spelling: Spelling) -> pa.Array:
         """Bring a source's column to this feature's own Arrow type, with nulls for missing values.

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from feedline._storage import redact
 from feedline._support.extras import require
+from feedline._table import plain_text
 from feedline.errors import ConfigError
 from feedline.preprocessing.features._base import Metadata
-from feedline.preprocessing.features._lists import as_lists, nulls_of
+from feedline.preprocessing.features._lists import as_lists, is_list, lengths_of, nulls_of
 
 _PADDING_TOKENS = ("[PAD]", "<pad>", "<PAD>", "<|pad|>", "<|endoftext|>", "</s>")
 _ROWS_AT_ONCE = 4096
@@ -51,7 +53,7 @@ def compiled(definition: str) -> Any:
     try:
         return tokenizers.Tokenizer.from_str(definition).compile()
     except ValueError as error:
-        raise ConfigError(f"pretrained_model_name_or_path: its tokenizer.json cannot be read: {error}") from None
+        raise ConfigError(f"The pretrained tokenizer.json cannot be read: {error}") from None
 
 
 def pretrained_vocabulary(definition: str) -> Metadata:
@@ -64,6 +66,13 @@ def pretrained_vocabulary(definition: str) -> Metadata:
     if padding == len(idx2str):
         idx2str.append("<PAD>")
     return {"idx2str": idx2str, "vocab_size": len(idx2str), "pad_idx": padding, "tokenizer": definition}
+
+
+def whole_text(column: pa.Array, *, lowercase: bool) -> pa.Array:
+    """What a pretrained tokenizer is given. A list's items are joined by spaces."""
+    if is_list(column):
+        column = pc.binary_join(as_lists(plain_text(column.flatten()), lengths_of(column), nulls_of(column)), " ")
+    return pc.utf8_lower(plain_text(column)) if lowercase else plain_text(column)
 
 
 def pretrained_ids(text: pa.Array, definition: str, longest: int) -> pa.ListArray:

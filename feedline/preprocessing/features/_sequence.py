@@ -12,10 +12,17 @@ import pydantic
 
 from feedline._stats import Extent, Several
 from feedline._support.hashing import json_digest
-from feedline._table import Spelling, plain_text
+from feedline._table import Spelling
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, TensorSpec, register_feature
-from feedline.preprocessing.features._lists import as_lists, is_list, lengths_of, nulls_of, padded
-from feedline.preprocessing.features._pretrained import compiled, definition_of, pretrained_ids, pretrained_vocabulary
+from feedline.preprocessing.features._embedded_text import EmbeddedText
+from feedline.preprocessing.features._lists import as_lists, lengths_of, nulls_of, padded
+from feedline.preprocessing.features._pretrained import (
+    compiled,
+    definition_of,
+    pretrained_ids,
+    pretrained_vocabulary,
+    whole_text,
+)
 from feedline.preprocessing.features._tokens import SEPARATORS, Tokenizer, tokenize
 from feedline.preprocessing.features._vocabulary import UNKNOWN, Vocabulary, count_tokens, fitted_vocabulary
 
@@ -46,9 +53,25 @@ class SequenceOptions(FeatureOptions):
             raise ValueError("`tokenizer: hf_tokenizer` and `pretrained_model_name_or_path` go together.")
         return self
 
+    @property
+    def token_limit(self) -> int:
+        return self.sequence_length or self.max_sequence_length or 2**31 - 1
+
 
 class TextOptions(SequenceOptions):
     tokenizer: Tokenizer | Literal["hf_tokenizer"] = "space_punct"
+    embedding_model: str | None = pydantic.Field(default=None, min_length=1)
+
+    @pydantic.model_validator(mode="after")
+    def _check_embedding_model(self) -> Self:
+        if self.embedding_model and self.pretrained_model_name_or_path:
+            raise ValueError("an `embedding_model` has its own tokenizer: leave `pretrained_model_name_or_path` out.")
+        return self
+
+    @pydantic.model_serializer(mode="wrap")
+    def _without_unused_embedding_model(self, serialize: Any) -> Any:
+        """Stored options are part of cache keys, so without a model they must read as they did in release 0.1.0."""
+        return {key: value for key, value in serialize(self).items() if key != "embedding_model" or value}
 
 
 @register_feature("sequence")
@@ -62,12 +85,8 @@ class SequenceFeature(Feature):
     def parse(self, column: pa.Array, spelling: Spelling) -> pa.Array:
         options = self.options
         if self._pretrained:
-            if is_list(column):
-                column = pc.binary_join(
-                    as_lists(plain_text(column.flatten()), lengths_of(column), nulls_of(column)), " "
-                )
-            text = pc.utf8_lower(plain_text(column)) if options.lowercase else plain_text(column)
-            return pretrained_ids(text, self._definition, self.metadata.get("max_sequence_length", self._limit))
+            text = whole_text(column, lowercase=options.lowercase)
+            return pretrained_ids(text, self._definition, self.metadata.get("max_sequence_length", options.token_limit))
         tokens = tokenize(column, options.tokenizer, lowercase=options.lowercase, printed_lists=self._printed_lists)
         # A CSV file cannot tell no tokens from no value.
         lengths = lengths_of(tokens)
@@ -82,7 +101,7 @@ class SequenceFeature(Feature):
             counts, lengths = (yield partial(_survey, limit=options.most_common + len(_RESERVED))).parts
             longest = max(lengths.max or 0, 1) + 2
             metadata = fitted_vocabulary(counts, _RESERVED, options.most_common) | {"pad_idx": _PAD}
-        return metadata | {"max_sequence_length": options.sequence_length or min(longest, self._limit)}
+        return metadata | {"max_sequence_length": options.sequence_length or min(longest, options.token_limit)}
 
     @property
     def spec(self) -> TensorSpec:
@@ -117,10 +136,6 @@ class SequenceFeature(Feature):
     def _pretrained(self) -> bool:
         return self.options.tokenizer == "hf_tokenizer"
 
-    @property
-    def _limit(self) -> int:
-        return self.options.sequence_length or self.options.max_sequence_length or 2**31 - 1
-
     @cached_property
     def _definition(self) -> str:
         return self.metadata.get("tokenizer") or definition_of(self.options.pretrained_model_name_or_path)
@@ -153,6 +168,10 @@ class SequenceFeature(Feature):
 class TextFeature(SequenceFeature):
     Options = TextOptions
     _printed_lists = False
+
+    @classmethod
+    def _class_for(cls, options: Any) -> type[Feature]:
+        return EmbeddedText if getattr(options, "embedding_model", None) else cls
 
     def decode(self, predicted: np.ndarray) -> pa.Array:
         if self._pretrained:
