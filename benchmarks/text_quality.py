@@ -1,7 +1,7 @@
 """Accuracy on short texts with many classes, beside TF-IDF with logistic regression.
 
-It takes two CSV files with the columns `text` and `category`, which is how Banking77 is published. Each learner gets the
-whole of the first, and is scored on the second. The sentence vectors are cached, so a second run is quick.
+It takes two CSV files with the columns `text` and `category`, which is how Banking77 is published. Each learner gets
+the whole of the first, and is scored on the second. The sentence vectors are cached, so a second run is quick.
 """
 
 import argparse
@@ -36,8 +36,8 @@ def network(train: pd.DataFrame, test: pd.DataFrame, seeds: int, **options: str)
     for seed in range(seeds):
         with tempfile.TemporaryDirectory() as run:
             backend.create_trainer(seed=seed).train(data.train, data.validation, save_path=run)
-            predicted = feedline.load(run).predict(test[["text"]])["category_predictions"]
-        accuracies.append(np.mean(predicted.astype(str).to_numpy() == test["category"].to_numpy()))
+            predicted = feedline.load(run).predict_records(test[["text"]].to_dict("records"))
+        accuracies.append(np.mean(test["category"] == [str(each["category_predictions"]) for each in predicted]))
     return accuracies
 
 

@@ -63,3 +63,19 @@ def test_the_joined_flights_and_their_next_month(run_example):
     assert (figure("january rows", printed), figure("february rows", printed)) == (26_395, 50_002)
     assert min(figure("january test r2", printed), figure("february test r2", printed)) > 0.75
     assert figure("minutes late", printed) == pytest.approx(60, abs=35)
+
+
+@pytest.mark.distributed  # only to keep its seven networks out of the quick tests
+def test_tuning_with_optuna(run_example):
+    printed = run_example("tune_optuna.py")
+    epochs = json.loads(re.search("epochs by trial: (.*)", printed)[1])
+    assert min(epochs) < max(epochs) == 8
+    assert figure("test r2", printed) > 0.8
+
+
+@pytest.mark.distributed
+def test_tuning_with_ray_tune(run_example, ray_session):
+    printed = run_example("tune_ray.py")
+    deepest, _, stumps = json.loads(re.search("epochs by trial: (.*)", printed)[1])
+    assert (deepest, stumps, figure("failed trials", printed)) == (8, 2, 0)
+    assert figure("test r2", printed) > 0.8

@@ -150,7 +150,8 @@ def _open(version: ModelVersion, run: Location | None) -> EmbeddingModel:
 def _snapshot(name: str) -> Path:
     """The Hub client's folder for the revision, which it is named after. Offline, it is the last that was fetched."""
     repository, _, revision = name.partition("@")
-    with _hub() as hub, hub.utils.disable_progress_bars():  # They show even where there is nothing to fetch.
+    without_bars = require("huggingface_hub.utils", "embeddings").disable_progress_bars
+    with _hub() as hub, without_bars():  # They show even where there is nothing to fetch.
         fetch = partial(hub.snapshot_download, repository, revision=revision or None)
         folder = Path(fetch(allow_patterns=[_TOKENIZER, _MODULES, _POOLING, *_LIMITS, *_GRAPHS]))
         if not any((folder / each).is_file() for each in _GRAPHS):

@@ -179,30 +179,28 @@ def test_a_default_is_for_inputs_only():
     assert "embedding_model" not in preprocessor.to_json()["outputs"][0]["options"]
 
 
-@pytest.mark.parametrize("model", ["network", "gbm"])
+@pytest.mark.parametrize("model", ["network", "gbm", {"type": "best", "folds": 2}], ids=["network", "gbm", "best"])
 def test_a_model_knows_words_that_it_has_not_seen(model, tmp_path):
     FRAME.to_csv(tmp_path / "rows.csv", index=False)
-    (tmp_path / "config.json").write_text(json.dumps(config()))
+    (tmp_path / "config.json").write_text(json.dumps(config() | {"model": model, "trainer": {"epochs": 4}}))
     command(
         "train",
         tmp_path / "rows.csv",
         "--config",
         tmp_path / "config.json",
-        "--model",
-        model,
         "--out",
         tmp_path / "run",
     )
     assert "384 values" in (tmp_path / "run" / "report.html").read_text()
     predictor = feedline.load(tmp_path / "run")
-    assert list(predictor.predict(UNSEEN)["alive_predictions"]) == [True, False, True, False]
+    assert list(predictor.batch_predict(UNSEEN)["alive_predictions"]) == [True, False, True, False]
     assert predictor.predict_record({"text": "a lion"})["alive_predictions"]
 
 
 def test_an_export_carries_its_model(folder, tmp_path):
     backend = LocalBackend()
     data = backend.preprocess(FRAME[:48], config(folder))
-    backend.create_trainer(model="gbm").train(data.train, save_path=tmp_path / "run")
+    backend.create_trainer(model="gbm", epochs=1).train(data.train, save_path=tmp_path / "run")
     expected = feedline.load(tmp_path / "run").predict_record({"text": "a lion"})
     feedline.export(tmp_path / "run", tmp_path / "exported")
     shutil.rmtree(folder)
