@@ -33,7 +33,8 @@ def main() -> None:
             wanted := {k: job.arguments[k] for k in job.arguments.keys() & {"shape", "rows"}}
         ):
             measure(Job("data", "clicks:prepare", wanted))
-    for rows in {job.arguments.get("rows", ROWS) for job in jobs if job.name.startswith(("loader:", "prediction:"))}:
+    on_prepared_data = ("loader:", "prediction:", "models:one_epoch")
+    for rows in {job.arguments.get("rows", ROWS) for job in jobs if job.name.startswith(on_prepared_data)}:
         measure(Job("data", "loader:prepare", {"rows": rows}))
 
     runs: dict[Job, list[Figures]] = defaultdict(list)

@@ -43,6 +43,13 @@ def config_of(columns=(*NUMBERS, *CATEGORIES)):
     }
 
 
+def prepared(rows=ROWS):
+    """Kept between runs, for the jobs that begin with prepared data."""
+    from feedline import LocalBackend
+
+    return LocalBackend(cache_dir=make_data.FOLDER / "cache").preprocess(source_of(rows=rows), config_of())
+
+
 def started(backend, **options):
     """A backend whose workers are up and have imported Feedline: start-up is reported on its own."""
     import importlib
@@ -185,6 +192,6 @@ def ludwig(folder):
     source = source_of()
     model = LudwigModel(config_of(), backend={"type": "local", "cache_dir": str(folder)})
     yield
-    prepared = model.preprocess(dataset=source, data_format="parquet", skip_save_processed_input=False)
+    parts = model.preprocess(dataset=source, data_format="parquet", skip_save_processed_input=False)
     yield
-    assert sum(map(len, list(prepared)[:3])) == ROWS
+    assert sum(map(len, list(parts)[:3])) == ROWS

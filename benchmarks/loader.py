@@ -9,16 +9,10 @@ import torch
 import xxhash
 
 from benchmarks import make_data
-from benchmarks.clicks import ROWS, config_of, source_of
-from feedline import LocalBackend
+from benchmarks.clicks import ROWS, prepared
 from feedline._execution.ray_cluster import connect
 
 BATCH = 1024
-
-
-def prepared(rows=ROWS):
-    """Kept between runs: these jobs time reading it."""
-    return LocalBackend(cache_dir=make_data.FOLDER / "cache").preprocess(source_of(rows=rows), config_of())
 
 
 def prepare(folder, rows=ROWS):

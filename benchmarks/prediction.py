@@ -6,8 +6,8 @@ import time
 import pandas as pd
 import torch
 
-from benchmarks.clicks import CATEGORIES, NUMBERS, ROWS, TOP, source_of, started
-from benchmarks.loader import prepared, warmed
+from benchmarks.clicks import CATEGORIES, NUMBERS, ROWS, TOP, prepared, source_of, started
+from benchmarks.loader import warmed
 from feedline.models import DefaultNetwork
 
 _BATCH = 2048

@@ -72,6 +72,19 @@ def _microseconds_per_row(figures: Figures) -> float:
     return figures["seconds"] / figures["rows"] * 1e6
 
 
+def _ten_times_the_rows(model: str) -> list[Job]:
+    sizes = {"2M": 2_000_000, "200k": 200_000}
+    return [
+        Job(f"{model}, {label}", "models:one_epoch", {"model": model, "rows": rows}, once=True)
+        for label, rows in sizes.items()
+    ]
+
+
+def _megabytes_beside_bins(figures: Figures) -> float:
+    """XGBoost holds the bins by row and by column, and is handed a third copy to make those from."""
+    return figures["peak_mb"] - 3 * figures["bins_mb"]
+
+
 TARGETS = [
     Target("clicks", "Only the target named, Parquet: time / Polars", INFERRED, POLARS, "seconds", 0.7),
     Target("clicks", "Only the target named, Parquet: memory / Polars", INFERRED, POLARS, "peak_mb", 0.4),
@@ -174,6 +187,25 @@ TARGETS = [
         180e3 / 200_000,
     ),
     Target("training", "Share of training spent waiting for data", TO_MODEL, None, "waiting", 0.05),
+    Target("models", "Network: memory at 2M / 200k rows", *_ten_times_the_rows("network"), "peak_mb", 1.25),
+    Target("models", "gbm: memory at 2M / 200k rows", *_ten_times_the_rows("gbm"), "peak_mb", None),
+    Target("models", "gbm: the same, less its bins", *_ten_times_the_rows("gbm"), _megabytes_beside_bins, 1.25),
+    Target(
+        "models",
+        "Epoch with a vocabulary of 500,000 / 1,000",
+        Job("500,000 values", "models:vocabulary", {"size": 500_000}),
+        Job("1,000 values", "models:vocabulary", {"size": 1000}),
+        "epoch",
+        2,
+    ),
+    Target(
+        "models",
+        "Time to the released network's validation loss / its own",
+        Job("network to the loss", "models:to_released_loss", {"released": False}),
+        Job("released network", "models:to_released_loss", {"released": True}),
+        "seconds",
+        0.5,
+    ),
     *(
         Target(
             "workers", f"Step on 2 workers / bare {name}", _steps("feedline", name), _steps("bare", name), "step", 1.1
