@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._support.torch import Tensor, nn, torch
+from feedline._support.torch import Tensor, functional, nn, torch
 from feedline.errors import ConfigError
 from feedline.metrics import task_for
 from feedline.models._trend import of_type
@@ -64,7 +64,12 @@ class EnsembleNetwork(nn.Module):
         for name, encoder in zip(self._other_names, self.encoders, strict=True):
             parts.append(encoder(inputs[name], dropout) if isinstance(encoder, WordEncoder) else encoder(inputs[name]))
         first, *later = self.layers
-        hidden = dropout(first(torch.cat(parts, dim=1) * self.views).relu_(), self._dropout)
+        encoded = torch.cat(parts, dim=1)
+        if self.members == 1:  # Scaling the weights is the same, and there are fewer of them.
+            hidden = functional.linear(encoded, first.weight * self.views[0], first.bias)[None]
+        else:
+            hidden = first(encoded * self.views)
+        hidden = dropout(hidden.relu_(), self._dropout)
         for layer in later:
             hidden = hidden + dropout(layer(hidden).relu_(), self._dropout)
         return hidden * self.head_views
