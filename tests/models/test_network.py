@@ -1,3 +1,5 @@
+"""The networks' modules, on every type of feature."""
+
 from types import SimpleNamespace
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""The network that is trained when the user brings none."""
+"""Version 1 of the network."""
 
 from __future__ import annotations
 
