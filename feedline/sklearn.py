@@ -65,7 +65,7 @@ class FeedlineTransformer(_base.TransformerMixin, _base.BaseEstimator):  # type:
                 self.preprocessor_ = fit_preprocessor(staged, inputs, source, None)
         for note in (*source.notes, *notes):
             logger.info("%s", note)
-        self.preprocessor_.warn_of_concerns(stacklevel=2)
+        self.preprocessor_.warn_of_concerns()
 
         self._columns = [column for column in given.columns if column != given.time_index]
         self.n_features_in_ = len(self._columns)

@@ -1,7 +1,19 @@
-"""Phrases that error messages share."""
+"""Warnings, and the phrases that messages share."""
 
 import difflib
+import inspect
+import traceback
+import warnings
 from collections.abc import Iterable
+
+from feedline.errors import FeedlineWarning
+
+
+def warn(message: str) -> None:
+    """Give a `FeedlineWarning` that points at the line where the user's program called Feedline."""
+    callers = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    ours = [depth for depth, module in enumerate(callers, 1) if module.partition(".")[0] == "feedline"]
+    warnings.warn(message, FeedlineWarning, stacklevel=ours[-1] + 1)
 
 
 def listed(values: Iterable[object], limit: int = 20) -> str:

@@ -1,15 +1,14 @@
 """Finds the inputs that give a target away."""
 
 import contextlib
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from feedline._stats import merged
-from feedline._support.messages import percent
+from feedline._support.messages import percent, warn
 from feedline._survey._tally import Plan, Tally, explained_shares, narrowed_to_suspects
-from feedline.errors import CacheError, FeedlineWarning
+from feedline.errors import CacheError
 from feedline.loader import Dataset, PreparedData
 
 _LEAK_SHARE = 0.95
@@ -27,7 +26,7 @@ def leaks(explains: Mapping[str, float]) -> list[str]:
     ]
 
 
-def warn_of_leaks(data: PreparedData, *, stacklevel: int) -> None:
+def warn_of_leaks(data: PreparedData) -> None:
     """From a few groups of each part, so that it costs the same for any number of rows."""
     held_out = [part for part in (data.validation, data.test) if len(part)]
     if not (data.preprocessor.outputs and held_out and len(data.train)):
@@ -44,7 +43,7 @@ def warn_of_leaks(data: PreparedData, *, stacklevel: int) -> None:
     for feature in data.preprocessor.inputs:
         for text in leaks(explains.get(feature.name, {})):
             message = f"Column {feature.column!r} {text}. That takes --exclude, or `columns.exclude` in the config."
-            warnings.warn(message, FeedlineWarning, stacklevel=stacklevel + 1)
+            warn(message)
 
 
 def _sample(plan: Plan, parts: Sequence[Dataset], size: int) -> Tally:

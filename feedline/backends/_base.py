@@ -246,7 +246,7 @@ class Backend:
         request = Request(pipeline.open(given, config), config, int(random_seed), preprocessor)
         if resume_from is not None:
             request = with_types_of(Location.of(resume_from, self._storage_options), request)
-        return announce(pipeline.prepare(request), stacklevel=2)
+        return announce(pipeline.prepare(request))
 
     def append(self, data: PreparedData, source: Any, **source_options: Any) -> PreparedData:
         """`data`'s rows as they are, and then `source`'s, split by the same rule and encoded by the same preprocessor.
@@ -276,7 +276,7 @@ class Backend:
         pipeline, config = self._pipeline(), frozen_config(data.preprocessor, given)
         (opened,) = pipeline.open({None: source}, config).values()
         warn_of_files_seen(data, opened)
-        return announce(pipeline.prepare(Request.after(data, opened, config)), stacklevel=2)
+        return announce(pipeline.prepare(Request.after(data, opened, config)))
 
     def create_trainer(self, **arguments: Any) -> ModelTrainer:
         """A trainer, whose `train` takes prepared data. What is left out comes from the config, or is the default.

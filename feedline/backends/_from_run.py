@@ -44,18 +44,18 @@ def prepare_from_run(
     found = replay.recorded(recorded) if recorded else guess(replay, record, clues)
     if found is None and recorded and not recorded.came_split and config.preprocessing.split.get("type") == "hash":
         # A row's key decides its part, whatever has become of the other rows.
-        return announce(pipeline.prepare(Request(replay.sources, config, recorded.seed, preprocessor)), stacklevel=2)
+        return announce(pipeline.prepare(Request(replay.sources, config, recorded.seed, preprocessor)))
     if found is None:
         raise _not_found(replay, recorded, run)
 
     data, new = found
     if not new:
-        return announce(data, stacklevel=2)
+        return announce(data)
     seen = [file for each in data.lineage.segments for file in (*each.files, *each.held_out_files)]
     replay.refuse_copies(new, file_marks(seen))
     grown = replay.append(data, new)
     refuse_repeated_rows(data, grown, replay.source.name)
-    return announce(grown, stacklevel=2)
+    return announce(grown)
 
 
 def _recorded_data(record: Mapping[str, Any], run: Location) -> RecordedData | None:

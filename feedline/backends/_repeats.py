@@ -1,13 +1,13 @@
 """Notices new rows that are old held-out rows again, as when one export overlaps the last."""
 
-import warnings
 from collections.abc import Iterable
 
 import numpy as np
 
+from feedline._support.messages import warn
 from feedline.backends._results import files_of
 from feedline.cache import StoredRows
-from feedline.errors import DataError, FeedlineWarning
+from feedline.errors import DataError
 from feedline.loader import PreparedData
 from feedline.preprocessing import ROW
 from feedline.sources import Source
@@ -22,7 +22,7 @@ def warn_of_files_seen(old: PreparedData, source: Source) -> None:
     for file in files_of(source):
         if file.key in seen and file.fingerprint() == seen[file.key].fingerprint():
             message = f"{file} is in the data already, so its held-out rows may now train. Append only the new files."
-            warnings.warn(message, FeedlineWarning, stacklevel=3)
+            warn(message)
             return
 
 

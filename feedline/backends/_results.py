@@ -100,15 +100,15 @@ def prepared_from(
     )
 
 
-def announce(data: PreparedData, *, stacklevel: int) -> PreparedData:
+def announce(data: PreparedData) -> PreparedData:
     """Tell the user what was left out, and what in a new fit deserves a warning."""
     for note in data.notes:
         logger.info("%s", note)
     for reason, count in data.dropped.items():
         logger.info("Dropped %d rows: %s", count, reason)
     if data.lineage.inference is not None and len(data.lineage.segments) == 1:
-        data.preprocessor.warn_of_concerns(stacklevel=stacklevel + 1)
-        warn_of_leaks(data, stacklevel=stacklevel + 1)
+        data.preprocessor.warn_of_concerns()
+        warn_of_leaks(data)
     return data
 
 

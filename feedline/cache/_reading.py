@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -12,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._storage import Location, hold, is_failing_storage
+from feedline._support.messages import warn
 from feedline._support.progress import stage
 from feedline.cache._entries import DAMAGED
 from feedline.cache._formats import GroupReader, get_format
 from feedline.cache._layout import Layout, Tensors
 from feedline.cache._manifest import Manifest, StoredFile, StoredPart
-from feedline.errors import CacheError, ConfigError, FeedlineWarning
+from feedline.errors import CacheError, ConfigError
 from feedline.preprocessing import Preprocessor
 
 _OPEN_FOOTERS = 1024
@@ -102,7 +102,7 @@ class Verifier:
             return ()  # It has just been pruned.
         except ConfigError as error:
             message = f"Only the sizes of the files in {entry} were checked. {error}"
-            warnings.warn(message, FeedlineWarning, stacklevel=3)
+            warn(message)
             return ()
         problems, attempt = [], entry / manifest.attempt
         with stage("Verifying", sum(part.rows for part in manifest.parts.values())) as progress:

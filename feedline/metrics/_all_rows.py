@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 import math
 import pickle
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline._support.extras import require
-from feedline.errors import ConfigError, FeedlineWarning
+from feedline._support.messages import warn
+from feedline.errors import ConfigError
 from feedline.metrics._accumulators import Mean, Weights
 from feedline.metrics._readers import as_array, is_tensor
 
@@ -111,11 +111,9 @@ class AllRows:
         self._mean, self._batches = mean, []
 
     def _warn_of_shapes(self) -> None:
-        warnings.warn(
+        warn(
             f"The batches cannot be joined for the metric {self._name!r}, since their shapes differ. What is reported "
-            f"is the mean of its values on them, which is right only if it is a mean over rows. {_MERGEABLE}",
-            FeedlineWarning,
-            stacklevel=2,
+            f"is the mean of its values on them, which is right only if it is a mean over rows. {_MERGEABLE}"
         )
 
     def _mean_of_batches(self) -> Mean:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from feedline._storage import Location, translate_damage
-from feedline._support.messages import listed, unknown
+from feedline._support.messages import listed, unknown, warn
 from feedline.cache import Tensors
-from feedline.errors import ConfigError, DataError, FeedlineWarning
+from feedline.errors import ConfigError, DataError
 from feedline.loader import file_marks
 from feedline.metrics import Estimate, Scores, Task
 from feedline.models import USER_TYPE
@@ -114,7 +113,7 @@ def compare(
     overlaps = [_overlap(entry, tally, files) for entry, tally in zip(entries, tallies, strict=True)]
     notes += [note for _, note in overlaps if note]
     for note in notes:
-        warnings.warn(note, FeedlineWarning, stacklevel=2)
+        warn(note)
     estimates = [tally.scores.estimates() for tally in tallies]
     return {
         "rows": len(tallies[0].row_ids),
@@ -144,7 +143,7 @@ def warn_of_training_files(run: str, predictor: Predictor, data: Any, backend: A
         for content, name in _files_of(data, predictor, backend, source_options).items():
             if content in trained:
                 message = f"{run} has trained on rows of {name}, so these scores are too good."
-                warnings.warn(f"{message} Its report has those of the test rows.", FeedlineWarning, stacklevel=2)
+                warn(f"{message} Its report has those of the test rows.")
                 return
 
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from feedline._storage import Location
-from feedline._support.messages import listed
-from feedline.errors import ConfigError, FeedlineWarning, SourceNotFoundError, StorageError
+from feedline._support.messages import listed, warn
+from feedline.errors import ConfigError, SourceNotFoundError, StorageError
 from feedline.models import Model, pack, sample_inputs, unpack
 from feedline.preprocessing import FEATURES, Preprocessor
 from feedline.runs import (
@@ -74,7 +73,7 @@ def export(
     exported = original.export()
     if not _is_built_in(type(exported)):
         message = f"The model type {exported.type!r} is not Feedline's, so the exported run needs its code too."
-        warnings.warn(message, FeedlineWarning, stacklevel=2)
+        warn(message)
     weights = encode_state(exported.save())
     reopened = unpack(pack(exported) | {"state": decode_state(weights, folder / WEIGHTS)}, saved.preprocessor)
     check = _compare(original, reopened)
@@ -110,7 +109,7 @@ def _assert_features_portable(preprocessor: Preprocessor) -> None:
                 f"Cannot export the run: {subject}, which is code of your own, and a run stores no code. Put it in a "
                 "package with an entry point in the group feedline.features, and install that where the run is opened."
             )
-        warnings.warn(f"{subject}, so the exported run needs its package too.", FeedlineWarning, stacklevel=3)
+        warn(f"{subject}, so the exported run needs its package too.")
 
 
 def _compare(original: Model, exported: Model) -> dict[str, Any]:

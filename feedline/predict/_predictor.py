@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,12 +14,12 @@ import numpy as np
 
 from feedline._execution import Handle, Shared
 from feedline._storage import Location
-from feedline._support.messages import listed
+from feedline._support.messages import listed, warn
 from feedline._support.options import check_whole
 from feedline._table import cut
 from feedline.cache import Cache, Layout, temporary_folder
 from feedline.engine import DataFrameEngine, Frame, PandasEngine
-from feedline.errors import ConfigError, DataError, FeedlineWarning
+from feedline.errors import ConfigError, DataError
 from feedline.loader import Dataset, share_sizes
 from feedline.metrics import Scores
 from feedline.models import Model, as_model
@@ -98,7 +97,7 @@ class Predictor:
         for name, task in self._scorer.decoder.tasks.items():
             if task.feature.output_options.threshold == "best_f1" and task.threshold is None:
                 message = f"This model comes without the threshold that training chose for {name!r}, so it is 0.5."
-                warnings.warn(f"{message} Use trainer.get_model() or feedline.load.", FeedlineWarning, stacklevel=3)
+                warn(f"{message} Use trainer.get_model() or feedline.load.")
         self._own_engine = engine is None
         self._engine = engine or PandasEngine()
         self._cache = cache
@@ -276,7 +275,7 @@ class Predictor:
         """
         scores = Scores.merge(self._evaluate(replace(self._scorer, detail=detail), data, source_options))
         for concern in scores.concerns():
-            warnings.warn(concern, FeedlineWarning, stacklevel=3)
+            warn(concern)
         return scores
 
     def explain(self, data: Any, *, rows: int | None = None, **source_options: Any) -> dict[str, dict[str, float]]:
@@ -334,7 +333,7 @@ class Predictor:
         present = tuple(each for each in self.preprocessor.weights if has_column(opened, each.column))
         if absent := {each.column for each in self.preprocessor.weights} - {each.column for each in present}:
             message = f"{opened.name} lacks the weights {listed(sorted(absent))}, so every row counts the same."
-            warnings.warn(message, FeedlineWarning, stacklevel=4)
+            warn(message)
         return present
 
     @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -11,9 +10,9 @@ import numpy as np
 
 from feedline._execution import Shared
 from feedline._support.arrays import validity
+from feedline._support.messages import warn
 from feedline._table import RowRange
 from feedline.engine import DataFrameEngine
-from feedline.errors import FeedlineWarning
 from feedline.preprocessing import Feature, Preprocessor, Staged
 
 _SMALLEST_JUMP = 0.05
@@ -49,7 +48,7 @@ def warn_of_shifts(staged: Staged, preprocessor: Preprocessor, engine: DataFrame
             f"There are {len(messages) - _MOST_WARNINGS:,} more jumps in missing or unknown values."
         ]
     for message in messages:
-        warnings.warn(message, FeedlineWarning, stacklevel=4)
+        warn(message)
 
 
 def _has_vocabulary(feature: Feature) -> bool:

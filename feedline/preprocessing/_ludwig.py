@@ -1,10 +1,9 @@
 """Lets a Ludwig config through: its keys that describe Ludwig's own models are set aside, with one warning."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from feedline.errors import FeedlineWarning
+from feedline._support.messages import warn
 
 IGNORED_TOP_KEYS = {
     *("combiner", "model_type", "hyperopt", "ludwig_version", "base_model", "prompt", "adapter", "generation"),
@@ -83,5 +82,5 @@ def without_model_keys(config: Mapping[str, Any]) -> dict[str, Any]:
         result["trainer"] = {RENAMED_TRAINER_KEYS.get(key, key): value for key, value in given.items()}
     if ignored:
         message = f"These keys describe Ludwig's models, and are ignored: {', '.join(ignored)}."
-        warnings.warn(message, FeedlineWarning, stacklevel=4)
+        warn(message)
     return result

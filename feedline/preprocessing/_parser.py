@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,8 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from feedline._support.messages import warn
 from feedline._table import KEY, BadValues, Spelling, contiguous
-from feedline.errors import DataError, FeedlineWarning
+from feedline.errors import DataError
 from feedline.preprocessing.features import Feature
 from feedline.preprocessing.steps import PASSES, SteppedSource
 from feedline.sources import Chunk, Source, Workers
@@ -39,7 +39,7 @@ def has_column(source: Source, name: str) -> bool:
 
 def warn_of_absence(column: str, where: str) -> None:
     message = f"{where} has no {column!r}, which the model learned from, so its values count as missing."
-    warnings.warn(message, FeedlineWarning, stacklevel=2)
+    warn(message)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
@@ -16,10 +15,10 @@ import pyarrow.compute as pc
 from feedline._storage import Location, StoredFormat, translate_damage
 from feedline._support.hashing import json_digest
 from feedline._support.markup import overview, tag
-from feedline._support.messages import listed
+from feedline._support.messages import listed, warn
 from feedline._table import BadValues, RowRange, Spelling, null_where
 from feedline.engine import DataFrameEngine, on_threads
-from feedline.errors import DataError, FeedlineWarning, SourceNotFoundError
+from feedline.errors import DataError, SourceNotFoundError
 from feedline.preprocessing._census import Census
 from feedline.preprocessing._display import features_in_words, features_table
 from feedline.preprocessing._encoding import Encoder, tensor_column
@@ -257,15 +256,11 @@ class Preprocessor:
         labels = [each.metadata.get("idx2str", []) for each in self.inputs if each.type == "category"]
         return any(not {"Total", "TOTAL", "total", "Sum"}.isdisjoint(each) for each in labels)
 
-    def warn_of_concerns(self, *, stacklevel: int) -> None:
-        """Warn of what is odd in the training rows, such as a constant column.
-
-        Args:
-            stacklevel: As for `warnings.warn`, counted from the caller.
-        """
+    def warn_of_concerns(self) -> None:
+        """Warn of what is odd in the training rows, such as a constant column."""
         for feature in self.features:
             for concern in feature.concerns():
-                warnings.warn(f"Column {feature.column!r} {concern}.", FeedlineWarning, stacklevel=stacklevel + 1)
+                warn(f"Column {feature.column!r} {concern}.")
 
     def open_source(
         self,

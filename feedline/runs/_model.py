@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from feedline._storage import translate_damage
-from feedline._support.messages import listed
-from feedline.errors import ConfigError, FeedlineWarning
+from feedline._support.messages import listed, warn
+from feedline.errors import ConfigError
 from feedline.models import (
     DEFAULT_TYPE,
     USER_TYPE,
@@ -47,11 +46,9 @@ def open_model(
 
 def _creator_config(run: StoredRun, given: Mapping[Any, Any] | None) -> dict[Any, Any]:
     if given is None and (left_out := run.record["config_left_out"]):
-        warnings.warn(
+        warn(
             f"The run {run.folder} does not store {listed(left_out)} of the config that it was trained with. "
-            "If model_creator needs that, pass it to feedline.load as config=.",
-            FeedlineWarning,
-            stacklevel=4,
+            "If model_creator needs that, pass it to feedline.load as config=."
         )
     return {**run.record["config"], **(given or {})}
 

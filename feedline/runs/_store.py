@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Collection
 
 from feedline._storage import COMMIT_RECORD, Location
-from feedline.errors import CacheError, FeedlineWarning
+from feedline._support.messages import warn
+from feedline.errors import CacheError
 from feedline.runs._checkpoints import MANIFEST, STATE, Checkpoint
 
 _COMPLETE = (COMMIT_RECORD, MANIFEST)
@@ -80,7 +80,7 @@ class CheckpointStore:
             except CacheError as error:
                 if number == numbers[0]:
                     raise
-                warnings.warn(f"{error} Using an earlier one.", FeedlineWarning, stacklevel=2)
+                warn(f"{error} Using an earlier one.")
         return None
 
     def keep_only(self, numbers: Collection[int]) -> None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
 from feedline._storage import Claim, Location, finish_replacing, probe_file, write_folder
-from feedline.errors import CacheError, ConfigError, DataError, FeedlineWarning, StorageError
+from feedline._support.messages import warn
+from feedline.errors import CacheError, ConfigError, DataError, StorageError
 from feedline.preprocessing import Preprocessor
 from feedline.runs._checkpoints import Checkpoint
 from feedline.runs._folder import CHECKPOINTS, FORMAT, RECORD, REPORT, WEIGHTS, checksums_in, encode_run, read_record
@@ -139,7 +139,7 @@ class RunWriter:
             return
         if not self._has_record():
             message = f"Replacing the unfinished run in {self.folder}. To go on with it, use resume=True (or --resume)."
-            warnings.warn(message, FeedlineWarning, stacklevel=4)
+            warn(message)
         marker.write_bytes(b"\n")
         self._afresh = True
 

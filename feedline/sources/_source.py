@@ -1,6 +1,5 @@
 """What the rest of Feedline knows of a table: ordered partitions that workers read for themselves."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -10,9 +9,9 @@ from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
-from feedline._support.messages import unknown
+from feedline._support.messages import unknown, warn
 from feedline._table import Spelling, unify
-from feedline.errors import DataError, FeedlineWarning
+from feedline.errors import DataError
 from feedline.sources._options import SourceOptions
 from feedline.sources._spelling import Evidence, Kind, Speller, evidence_in
 
@@ -113,7 +112,7 @@ class Source(ABC):
         self._warnings += (opening,)
         for note in self.notes:
             if note.startswith(opening):
-                warnings.warn(f"{self.name}: {note}", FeedlineWarning, stacklevel=5)
+                warn(f"{self.name}: {note}")
 
     @property
     def fields(self) -> list[str]:
@@ -240,7 +239,7 @@ class Source(ABC):
         if note not in self.notes:
             self.notes.append(note)
             if note.startswith(self._warnings):
-                warnings.warn(f"{self.name}: {note}", FeedlineWarning, stacklevel=2)
+                warn(f"{self.name}: {note}")
 
 
 def normalize_name(name: str) -> str:

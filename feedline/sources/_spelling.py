@@ -1,6 +1,5 @@
 """Settles the decimal mark and the date order of each column, once for the whole source."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feedline._support.messages import warn
 from feedline._table import (
     DATE_WORDS,
     OTHER_MARK,
@@ -23,7 +23,7 @@ from feedline._table import (
     tidy,
     unix_unit,
 )
-from feedline.errors import DataError, FeedlineWarning
+from feedline.errors import DataError
 from feedline.sources._options import SourceOptions
 
 Kind = Literal["number", "date"]
@@ -117,11 +117,9 @@ class Speller:
     def _zone(self, name: str, known: Spelling | None) -> str | None:
         zone = getattr(self.head[name].type, "tz", None)
         if zone and known and known.zone and _clocks(zone) != _clocks(known.zone):
-            warnings.warn(
+            warn(
                 f"{self.name}: column {name!r} is in the time zone {zone}, and training's was in {known.zone}. "
-                "Hours and days are those of each one's own clock, so convert it unless that is what you mean.",
-                FeedlineWarning,
-                stacklevel=2,
+                "Hours and days are those of each one's own clock, so convert it unless that is what you mean."
             )
         return zone
 

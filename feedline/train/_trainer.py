@@ -8,15 +8,14 @@ import dataclasses
 import os
 import signal
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from feedline._storage import Location
-from feedline._support.messages import listed, unknown
+from feedline._support.messages import listed, unknown, warn
 from feedline._support.progress import stage
 from feedline._workers import Executor, RelayConfig, Scaling, TrainingInterrupted, WorkersLostError
-from feedline.errors import ConfigError, DataError, FeedlineWarning, TrainingError
+from feedline.errors import ConfigError, DataError, TrainingError
 from feedline.loader import Dataset
 from feedline.models import Model, TorchModel, TrainerSettings
 from feedline.runs import WEIGHTS, Checkpoint, RunWriter, SeenRows, StoredRun, model_keys, restore
@@ -118,13 +117,13 @@ class ModelTrainer:
             self._finished, self._model = (job, outcome), outcome.model
             if outcome.weighted and workers > 1 and len(job.model.preprocessor.outputs) > 1:
                 message = f"With several outputs, the weighted loss of {listed(outcome.weighted)} is a mean on each "
-                warnings.warn(f"{message}worker, so the model depends on their number.", FeedlineWarning, stacklevel=2)
+                warn(f"{message}worker, so the model depends on their number.")
             if writer:
                 facts = {"workers": workers, "restarts": executor.restarts, "seconds": time.perf_counter() - began}
                 record = self._record(job, outcome) | {"strategy": executor.strategy} | facts | origins
                 writer.finish(job.model.preprocessor, {WEIGHTS: outcome.weights}, record)
         for concern in outcome.test_concerns:
-            warnings.warn(concern, FeedlineWarning, stacklevel=3)
+            warn(concern)
         return outcome.history
 
     def get_model(self) -> Any:
@@ -166,7 +165,7 @@ class ModelTrainer:
         if not (validation_set or model.calibrates_itself):
             _assert_needs_no_validation(model)
         for concern in model.concerns():
-            warnings.warn(concern, FeedlineWarning, stacklevel=3)
+            warn(concern)
         sizes: dict[str, Any] = {"rows": len(training_set), "validated": bool(validation_set)}
         settings = settings.settled(**sizes, preferred=model.preferred_settings(**sizes))
         if writer and checkpoint:
@@ -270,5 +269,5 @@ def _keeping_metric(settings: TrainerSettings, checkpoint: Checkpoint) -> Traine
     if (metric or "loss") == (settings.validation_metric or "loss"):
         return settings
     message = f"The resumed run goes on with the validation metric that it began with: {metric or 'loss'}."
-    warnings.warn(message, FeedlineWarning, stacklevel=4)
+    warn(message)
     return settings.model_copy(update={"validation_metric": metric})

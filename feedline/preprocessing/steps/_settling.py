@@ -2,16 +2,15 @@
 
 import contextlib
 import re
-import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from feedline._support.messages import listed, unknown
+from feedline._support.messages import listed, unknown, warn
 from feedline._table import contiguous, is_text, plain_text, tidy, unify
 from feedline.engine import DataFrameEngine
-from feedline.errors import ConfigError, DataError, FeedlineError, FeedlineWarning
+from feedline.errors import ConfigError, DataError, FeedlineError
 from feedline.preprocessing.steps._config import JoinConfig, StepConfig
 from feedline.preprocessing.steps._lookup import LookUp, as_declared, spelled
 from feedline.preprocessing.steps._source import first_rows
@@ -153,10 +152,8 @@ def _rehearse(steps: Steps, head: pa.Table, source: Source) -> None:
             keys = [values[column] for column in step.reads.values()]
             asked = keys[0].keys().drop_null()
             if len(asked) and step.table.rows_for(keys).null_count == len(head):
-                warnings.warn(
+                warn(
                     f"{step.title}: none of the first {len(head):,} rows of {source.name} has a key that the look-up "
-                    f"table has. The first is {asked[0].as_py()!r}.",
-                    FeedlineWarning,
-                    stacklevel=2,
+                    f"table has. The first is {asked[0].as_py()!r}."
                 )
         step.run(values, scope)

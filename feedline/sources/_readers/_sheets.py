@@ -2,14 +2,13 @@
 
 import contextlib
 import io
-import warnings
 import zipfile
 import zlib
 from typing import Any
 
 from feedline._support.extras import require
-from feedline._support.messages import listed, unknown
-from feedline.errors import DataError, FeedlineWarning
+from feedline._support.messages import listed, unknown, warn
+from feedline.errors import DataError
 from feedline.sources import _limits
 from feedline.sources._file import File
 from feedline.sources._readers._grid import Grid, GridReader
@@ -64,7 +63,7 @@ class ExcelReader(_SheetReader):
                 f"{listed(cells, 3)}. Open the workbook in a spreadsheet and save it, so that they are worked out."
             )
             self.notes.append(note)
-            warnings.warn(note, FeedlineWarning, stacklevel=2)
+            warn(note)
         return grids[name]
 
 

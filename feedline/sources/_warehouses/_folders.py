@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from feedline._storage import Location, redact
-from feedline.errors import DataError, FeedlineWarning, StorageError
+from feedline._support.messages import warn
+from feedline.errors import DataError, StorageError
 from feedline.sources._file import File
 
 ICEBERG_METADATA = re.compile(r"(?:v(?P<renamed>\d+)|(?P<numbered>\d+)-.*?|.*?)(\.gz)?\.metadata\.json(\.gz)?")
@@ -54,7 +54,7 @@ def warn_of_files_of_tables(files: Iterable[File]) -> None:
                     f"These files belong to the {kind} table {folder}, and may hold deleted or uncommitted rows. "
                     "Give the table's own folder as the source."
                 )
-                warnings.warn(message, FeedlineWarning, stacklevel=2)
+                warn(message)
                 return
 
 

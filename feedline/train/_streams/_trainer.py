@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from operator import methodcaller
@@ -11,9 +10,10 @@ from typing import Any, Literal, Self
 
 from pydantic import PositiveInt
 
+from feedline._support.messages import warn
 from feedline._support.options import Options
 from feedline._workers import Executor, Scaling
-from feedline.errors import ConfigError, FeedlineWarning
+from feedline.errors import ConfigError
 from feedline.metrics import Mean
 from feedline.train._callbacks import Callbacks, Hooks
 from feedline.train._estimator._blueprint import Blueprint, checked_recipe
@@ -76,7 +76,7 @@ class TorchTrainer:
             raise ConfigError("TorchTrainer needs an optimizer_creator, a function of the model and the config.")
         if scheduler_creator and scheduler_step_freq is None:
             message = "The scheduler will not be stepped. Set scheduler_step_freq to 'batch', 'epoch' or 'manual'."
-            warnings.warn(message, FeedlineWarning, stacklevel=2)
+            warn(message)
         placing = {"num_workers": num_workers, "use_gpu": None if use_gpu == "auto" else use_gpu}
         strategy = "horovod" if backend == "horovod" else "ddp"
         scaling = Scaling.parse(placing | {"strategy": strategy, "timeout_s": timeout_s}, "TorchTrainer")
