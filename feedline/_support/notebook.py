@@ -26,7 +26,7 @@ class _Progress(Protocol):
 def cell_bars() -> Callable[[_Progress], None] | None:
     """What draws in the cell that is running. None outside a notebook, and on threads, which may outlive the cell."""
     ipython = sys.modules.get("IPython")
-    shell = ipython and ipython.get_ipython()
+    shell: Any = ipython and ipython.get_ipython()
     if getattr(shell, "kernel", None) is None or threading.current_thread() is not threading.main_thread():
         return None
     return _bars_of(shell.execution_count)

@@ -267,7 +267,7 @@ class Training:
             rows: How many it learned from.
         """
         results = validation.result()
-        record = {"epoch": 1, "step": step, "rows": rows, "train_loss": train_loss}
+        record: dict[str, Any] = {"epoch": 1, "step": step, "rows": rows, "train_loss": train_loss}
         record |= {"validation_loss": Criterion()(results), "validation": results}
         record |= {"seconds": time.monotonic() - self._epoch_began, "data_seconds": 0.0}
         self.standings = Standings([record], best_epoch=1)

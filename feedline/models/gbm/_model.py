@@ -171,7 +171,7 @@ class BoostedTrees(Model):
         if training.validation_set:
             own = shards[1].add_to(Scores(self.decoder(), training.settings.metrics), self._targets)
             validation = Scores.merge(worker.gather(own))
-        losses, weights = sum(worker.gather(shards[0].loss_sums(self._targets)))
+        losses, weights = np.sum(worker.gather(shards[0].loss_sums(self._targets)), axis=0)
         training.end_epoch(
             self,
             step=rounds.stop,

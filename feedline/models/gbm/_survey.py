@@ -119,7 +119,7 @@ def _sum_targets(
             for kind, at in np.ndindex(2, len(leading)):
                 np.add.at(total[kind, at].reshape(-1), cells, summands[kind, :, leading[at]])
     overall = sum(training.worker.gather(overall))
-    return overall[0] / overall[1].clip(min=1e-9), [sum(training.worker.gather(total)) for total in sums]
+    return overall[0] / overall[1].clip(min=1e-9), [np.sum(training.worker.gather(total), axis=0) for total in sums]
 
 
 def _statistics(sums: np.ndarray, means: np.ndarray, *, counted: bool) -> list[np.ndarray]:

@@ -25,7 +25,7 @@ def matrix_of(parts: Sequence[np.ndarray], binning: Binning, threads: int, on_pa
     every_bin = np.minimum(np.arange(MOST_BINS)[:, None], np.array(binning.sizes) - 1).astype(np.uint8)
     reference = xgboost.QuantileDMatrix(every_bin, feature_types=types, **settings)
 
-    class Parts(xgboost.DataIter):  # type: ignore[name-defined, misc]
+    class Parts(xgboost.DataIter):  # type: ignore[name-defined]
         remaining = iter(parts)
 
         def reset(self) -> None:
@@ -72,7 +72,7 @@ def connected(worker: Worker) -> Iterator[None]:
     if not worker.rank:
         tracker = xgboost.RabitTracker(worker.world_size, worker.address, sortby="task")
         tracker.start()
-    arguments = worker.gather(tracker and tracker.worker_args())[0]
+    arguments: dict[str, Any] = worker.gather(tracker.worker_args() if tracker else {})[0]
     with xgboost.config_context(verbosity=0), contextlib.ExitStack() as stand_ins:
         before = _open_listeners()
         xgboost.collective.init(**arguments, dmlc_task_id=f"{worker.rank:08d}")

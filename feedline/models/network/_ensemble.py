@@ -63,6 +63,7 @@ class EnsembleNetwork(nn.Module):
         parts = self.columns(inputs)
         for name, encoder in zip(self._other_names, self.encoders, strict=True):
             parts.append(encoder(inputs[name], dropout) if isinstance(encoder, WordEncoder) else encoder(inputs[name]))
+        first: Any
         first, *later = self.layers
         encoded = torch.cat(parts, dim=1)
         if self.members == 1:  # Scaling the weights is the same, and there are fewer of them.

@@ -24,8 +24,8 @@ def bert_graph(config: Mapping[str, Any], weights: bytes) -> bytes:
     heads = dict.fromkeys(("q_num_heads", "kv_num_heads"), config["num_attention_heads"])
 
     words = graph.apply("Gather", graph.weight("embeddings.word_embeddings.weight"), "input_ids")
-    places = graph.tensors["embeddings.position_embeddings.weight"]
-    places = graph.constant(places + graph.tensors["embeddings.token_type_embeddings.weight"][0])
+    by_place = graph.tensors["embeddings.position_embeddings.weight"]
+    places = graph.constant(by_place + graph.tensors["embeddings.token_type_embeddings.weight"][0])
     places = graph.apply("Slice", places, graph.constant(np.array([0])), graph.apply("Shape", "input_ids", start=1))
     state = graph.add_and_norm("embeddings", words, places)
     for layer in (f"encoder.layer.{at}" for at in range(config["num_hidden_layers"])):

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +39,13 @@ _POOLINGS = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "
 _OPENING = threading.Lock()
 
 
+def _known_file(name: str) -> str:
+    """A stored preprocessor must not be able to name any other."""
+    if name not in (_TOKENIZER, _CONFIG, _WEIGHTS, *_GRAPHS):
+        raise ValueError(f"{name!r} is none of a model's files")
+    return name
+
+
 class ModelVersion(Options):
     """All that a preprocessor keeps of its model: enough to find the same one again, and to notice any other."""
 
@@ -46,7 +53,7 @@ class ModelVersion(Options):
     """As the config gave it."""
     folder: str | None
     revision: str | None = pydantic.Field(pattern="^[0-9a-f]{40}$")
-    checksums: dict[Literal["tokenizer.json", "config.json", "model.safetensors", "onnx/model.onnx", "model.onnx"], str]
+    checksums: dict[Annotated[str, pydantic.AfterValidator(_known_file)], str]
     pooling: Literal["mean", "cls"]
     max_tokens: pydantic.PositiveInt
 
