@@ -25,6 +25,7 @@ PROBLEM_FOUND = 1
 EXTRAS = {
     "torch": ("torch",),
     "gbm": ("xgboost",),
+    "best": ("loky", "torch", "xgboost"),
     "ray": ("ray", "psutil", "dask"),
     "dask": ("dask", "distributed"),
     "modin": ("modin", "ray"),

@@ -25,7 +25,7 @@ from feedline.preprocessing._encoding import Encoder, tensor_column
 from feedline.preprocessing._parser import Parser, has_column, warn_of_absence
 from feedline.preprocessing.features import Feature
 from feedline.preprocessing.features._base import FEATURES, Metadata, OutputOptions
-from feedline.preprocessing.features._embedded_text import EmbeddedText
+from feedline.preprocessing.features._embedding import EmbeddedText
 from feedline.preprocessing.features._vocabulary import UNKNOWN
 from feedline.preprocessing.features._weight import weights_of
 from feedline.preprocessing.steps import Steps, with_steps

@@ -14,7 +14,7 @@ from feedline._stats import Extent, Several
 from feedline._support.hashing import json_digest
 from feedline._table import Spelling
 from feedline.preprocessing.features._base import Feature, FeatureOptions, Fit, TensorSpec, register_feature
-from feedline.preprocessing.features._embedded_text import EmbeddedText
+from feedline.preprocessing.features._embedding import EmbeddedText
 from feedline.preprocessing.features._lists import as_lists, lengths_of, nulls_of, padded
 from feedline.preprocessing.features._pretrained import (
     compiled,

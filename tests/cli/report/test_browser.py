@@ -71,5 +71,5 @@ def test_users_text_stays_text_and_fits_the_window(tmp_path):
     for seen in browse(tmp_path / "harness.html"):
         assert seen.pop("title") == f"Predicting {TARGET}"
         assert sorted(seen.pop("cards")) == sorted([*NAMES, TARGET, r"bell\x07\u202e"])
-        assert set(seen.pop("labels")) == set(NAMES)
+        assert set(seen.pop("labels")) == {*NAMES, r"bell\x07\u202e"}  # the categories, and the inputs' importances
         assert seen == {"active": 0, "requests": 0, "overflow": 0, "blank": 0, "charts": 4}

@@ -23,7 +23,7 @@ from feedline._support.hashing import json_digest
 from feedline._support.onnx import open_session
 from feedline._support.options import Options
 from feedline.errors import ConfigError, MissingExtraError
-from feedline.preprocessing.features._bert import bert_graph
+from feedline.preprocessing.features._embedding._bert import bert_graph
 from feedline.preprocessing.features._lists import lengths_of
 from feedline.preprocessing.features._pretrained import pretrained_ids
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from feedline._storage import Location
 from feedline._table import Spelling, null_where
 from feedline.preprocessing.features._base import Feature, Metadata, TensorSpec
-from feedline.preprocessing.features._embedding_model import ModelVersion
+from feedline.preprocessing.features._embedding._model import ModelVersion
 from feedline.preprocessing.features._pretrained import whole_text
 from feedline.preprocessing.features._vocabulary import UNKNOWN
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from feedline._support.extras import require
 
@@ -14,6 +13,8 @@ _OPSET, _IR_VERSION = 23, 11
 
 def bert_graph(config: Mapping[str, Any], weights: bytes) -> bytes:
     """From `input_ids` (1, tokens) to each token's state (1, tokens, width). With no padding, it needs no mask."""
+    import safetensors.numpy
+
     for key, known in _ARCHITECTURE.items():
         if (found := config.get(key, known)) != known:
             raise ValueError(
