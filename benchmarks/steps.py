@@ -8,6 +8,8 @@ from benchmarks.clicks import ROWS, config_of, source_of, started
 
 
 def feedline(folder, rows=ROWS):
+    import feedline.preprocessing.steps._sql  # noqa: F401 (imports are not timed)
+
     source = source_of(rows=rows)
     first = pq.read_table(f"{source}/part-0000.parquet").to_pandas()
     sites = first["c10"].dropna().unique()

@@ -1,5 +1,7 @@
 """The commands, and how their failures end the process."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -55,6 +57,9 @@ def _options(
 def main() -> None:
     # torch's threads would spin between steps, which on a busy machine makes training several times slower.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # Looking for garbage among the libraries as they load, and again at exit, is a fifth of a small job's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="feedline")
     except FeedlineError as error:

@@ -1,6 +1,7 @@
 """Rows as one byte for each column, which is all that the trees see and all that a worker keeps of the inputs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,9 @@ class Binning:
         first = len(self.cuts) + len(self.with_gaps)
         return ["c" if 0 <= at - first < len(self.small_categories) else "q" for at in range(len(self.sizes))]
 
+    def state(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
     def folds(self, row_ids: np.ndarray) -> np.ndarray:
         """Of training rows."""
         return (keyed_hash(row_ids, self.fold_key) % np.uint64(FOLDS)).astype(np.intp)
@@ -68,14 +72,15 @@ class Binning:
         columns += [np.where(columns[at], columns[at], self.sizes[at]) for at in self.with_gaps]
         columns += [categories[at] for at in self.small_categories]
         for lookup in self.lookups:
-            columns += list(lookup["bins"][folds, lookup_codes(lookup, numbers, categories)].T)
-        bins = np.empty((len(columns[0]), len(self.sizes)), np.uint8)
+            table, codes = lookup["bins"], lookup_codes(lookup, numbers, categories)
+            columns += list(table.reshape(-1, table.shape[2]).take(folds * table.shape[1] + codes, axis=0).T)
+        bins = np.empty((len(columns[0]), len(self.sizes)), np.uint8, order="F")
         for at, column in enumerate(columns):
             bins[:, at] = column
         if self.linear:
             for at, (scores, cuts) in enumerate(zip(self.linear_scores(bins, folds), self.linear["cuts"], strict=True)):
                 bins[:, len(columns) + at] = bins_of(scores, cuts)
-        return bins
+        return np.ascontiguousarray(bins)
 
     def linear_terms(self, bins: np.ndarray) -> np.ndarray:
         """Term `i` is `levels[i, bin]`, for the row's bin in the column `sources[i]`."""
@@ -85,11 +90,15 @@ class Binning:
 
     def linear_scores(self, bins: np.ndarray, folds: Any) -> np.ndarray:
         """By target and row. Terms and slopes lie on grids, so the sums are exact in a batch of any size."""
+        first = np.multiply(folds, MOST_BINS)
+        return np.transpose(sum(effects.take(first + bins[:, at], axis=0) for at, effects in self._effects.items()))
+
+    @cached_property
+    def _effects(self) -> dict[int, np.ndarray]:
+        """What all the terms of a column add to the scores: `[fold and bin, target]`."""
         assert self.linear
-        terms, slopes = self.linear_terms(bins), self.linear["slopes"]
-        if np.ndim(folds) == 0:
-            return (terms @ slopes[folds]).T
-        return (terms @ slopes)[folds, np.arange(len(terms))].T
+        sources, levels, slopes = (self.linear[name] for name in ("sources", "levels", "slopes"))
+        return {at: np.vstack(levels[sources == at].T @ slopes[:, sources == at]) for at in np.unique(sources)}
 
 
 def lookup_codes(lookup: dict[str, Any], numbers: list[np.ndarray], categories: list[np.ndarray]) -> np.ndarray:

@@ -98,7 +98,7 @@ class BoostedTrees(Model):
 
     def save(self) -> dict[str, Any]:
         trend = self._trend and vars(self._trend)
-        return {"binning": vars(self._binning), "prior": self._prior, "trend": trend, "trees": self._trees}
+        return {"binning": self._binning.state(), "prior": self._prior, "trend": trend, "trees": self._trees}
 
     def load(self, state: Any) -> None:
         self._restore(state)
