@@ -7,6 +7,9 @@ from typing import Any
 
 from feedline.errors import MissingExtraError
 
+UNWANTED_IMPORTS: dict[str, str] = {}
+"""By module: another that it imports if it can, and that this whole process has no use for."""
+
 
 def installed(module: str) -> bool:
     """Whether a top-level module could be imported. Imports nothing."""
@@ -35,7 +38,13 @@ def missing_extra(module: str, extra: str) -> MissingExtraError:
 
 def require(module: str, extra: str) -> Any:
     """Import `module`, or say which extra brings it."""
+    hidden = None if module in sys.modules else UNWANTED_IMPORTS.get(module)
+    if hidden:
+        sys.modules.setdefault(hidden, None)  # type: ignore[arg-type]
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise missing_extra(module, extra) from error
+    finally:
+        if hidden and sys.modules.get(hidden) is None:
+            sys.modules.pop(hidden, None)

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from feedline._support.extras import UNWANTED_IMPORTS
 from feedline._version import __version__
 from feedline.cli import _cache, _data, _doctor, _judging, _models, _schema, _shipping
 from feedline.cli._console import say
@@ -60,6 +61,7 @@ def main() -> None:
     # Looking for garbage among the libraries as they load, and again at exit, is a fifth of a small job's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    UNWANTED_IMPORTS["xgboost"] = "sklearn"  # It takes longer to load than a small table's trees take to grow.
     try:
         app(prog_name="feedline")
     except FeedlineError as error:

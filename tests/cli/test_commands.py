@@ -154,6 +154,20 @@ def test_flags_choose_the_least_backend_that_will_do():
     assert chosen(workers=2) == chosen(engine="modin") == chosen("ray") == chosen(address="head:6379") == "RayBackend"
 
 
+def test_trees_grow_without_loading_scikit_learn(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n" + "".join(f"{row % 7}.5,{row % 5}.5\n" for row in range(100)))
+    script = """
+import atexit, sys
+from feedline.cli import main
+atexit.register(lambda: print("xgboost" in sys.modules, "sklearn" in sys.modules))
+main()
+"""
+    command = [sys.executable, "-c", script, "train", "t.csv", "--target", "y", "--model", "gbm", "--out", "run"]
+    printed = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+    assert printed.startswith("Rows: 80 train, 10 validation, 10 test")
+    assert printed.endswith("True False\n")
+
+
 def test_help_imports_nothing_heavy():
     ran = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "feedline", "--help"], capture_output=True, text=True

@@ -15,14 +15,14 @@ from feedline.cli._report._slices import worst_slices
 from feedline.cli._report._survey import survey
 from feedline.loader import PreparedData
 from feedline.metrics import baseline_scores
-from feedline.models import Blend, as_model
+from feedline.models import as_model
 from feedline.predict import Predictor
 from feedline.runs import REPORT, read_record
 from feedline.sources import SourceOptions, open_source
 
 _FEWEST_ROWS = 20
-_ROWS_OF_A_BLEND = 128
-"""Each is scored by dozens of fits, once for each input."""
+_EXPLAINED_ROWS = {"gbm": 256, "best": 128}
+"""Fewer than usual, since thousands of trees score each of them once for each input."""
 
 
 class Stopwatch:
@@ -70,20 +70,20 @@ def clues_in(run: Location, seed: int | None) -> Clues:
 
 def finish(run: Location, figures: Figures, model: Any, prepared: PreparedData, stopwatch: Stopwatch) -> Run:
     """Store the figures in a run that has just been trained. `model` is what the trainer gives."""
-    scored, found = as_model(model, prepared.preprocessor), _importances(model, prepared)
+    scored = as_model(model, prepared.preprocessor)
+    found = _importances(model, prepared, _EXPLAINED_ROWS.get(scored.type))
     if len(test := prepared.test):
         found |= {"baseline": baseline_scores(test, detail=True), "slices": worst_slices(scored, test, figures.columns)}
     figures.model_copy(update=found | {"seconds": stopwatch.seconds()}).write(run, read_record(run)["checksum"])
     return Run.read(run)
 
 
-def _importances(model: Any, prepared: PreparedData) -> dict[str, Any]:
+def _importances(model: Any, prepared: PreparedData, rows: int | None) -> dict[str, Any]:
     """On held-out rows, if there are enough to shuffle."""
     part = next((each for each in (prepared.test, prepared.validation) if len(each) >= _FEWEST_ROWS), prepared.train)
     if len(part) < 2:
         return {}
     with Predictor(model, prepared.preprocessor) as predictor:
-        rows = _ROWS_OF_A_BLEND if isinstance(model, Blend) else None
         return {"importances": predictor.explain(part, rows=rows), "explained_part": part.name}
 
 

@@ -52,6 +52,7 @@ class BoostedTrees(Model):
     Options = BoostedTreesOptions
     requires: ClassVar[Mapping[str, str]] = {"xgboost": "gbm"}
     supports_start_from = True
+    preferred_split = (0.8, 0.1, 0.1)
 
     _binning: Binning
     _prior: np.ndarray
