@@ -1,7 +1,6 @@
 """The three places where a Dask graph can run: threads, a `distributed` cluster, and Ray."""
 
 import contextlib
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ from feedline._execution._ray_internals import dask_on_ray
 from feedline._execution._ray_tasks import RayTasks
 from feedline._execution._tasks import Handle, OnDone, identity, local_cpus
 from feedline._storage import Location, probe_file
-from feedline._support.extras import require
+from feedline._support.extras import loaded, require
 from feedline.errors import ClusterError, StorageError
 
 _ANSWER_SECONDS = 10
@@ -52,7 +51,7 @@ def delayed(fn: Callable[..., Any], *inputs: Any) -> Handle:
 def users_client() -> Any:
     """The `distributed` client that the user has made Dask's default, on whose cluster their frames may live."""
     with contextlib.suppress(ValueError):
-        return sys.modules["distributed"].default_client() if "distributed" in sys.modules else None
+        return distributed.default_client() if (distributed := loaded("distributed")) else None
     return None
 
 

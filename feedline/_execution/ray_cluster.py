@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from feedline._execution import _ray_internals
 from feedline._storage import Location, probe_file
-from feedline._support.extras import require
+from feedline._support.extras import loaded, require
 from feedline.errors import ClusterError, FeedlineError, StorageError
 
 logger = logging.getLogger("feedline")
@@ -107,7 +107,7 @@ def connect(address: str | None = None) -> RaySession:
 
 def is_connected() -> bool:
     """Whether this process is connected to Ray, by anyone. Imports nothing."""
-    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+    return bool((ray := loaded("ray")) and ray.is_initialized())
 
 
 def is_client() -> bool:

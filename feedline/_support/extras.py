@@ -19,9 +19,14 @@ def installed(module: str) -> bool:
         return False
 
 
+def loaded(module: str) -> Any:
+    """A module that the program has imported, or else None. It waits for one that another thread is importing."""
+    return sys.modules.get(module) and importlib.import_module(module)
+
+
 def is_instance_of(data: Any, module: str, *classes: str) -> bool:
     """Whether `data` is of one of these classes of an optional library. Imports nothing."""
-    return module in sys.modules and isinstance(data, tuple(getattr(sys.modules[module], name) for name in classes))
+    return bool(library := loaded(module)) and isinstance(data, tuple(getattr(library, name) for name in classes))
 
 
 def how_to_install(extra: str) -> str:

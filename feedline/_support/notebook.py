@@ -2,12 +2,12 @@
 
 import functools
 import re
-import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from feedline._support.extras import loaded
 from feedline._support.markup import table, tag
 
 _SECONDS_BETWEEN_DRAWS = 0.2
@@ -25,7 +25,7 @@ class _Progress(Protocol):
 
 def cell_bars() -> Callable[[_Progress], None] | None:
     """What draws in the cell that is running. None outside a notebook, and on threads, which may outlive the cell."""
-    ipython = sys.modules.get("IPython")
+    ipython = loaded("IPython")
     shell: Any = ipython and ipython.get_ipython()
     if getattr(shell, "kernel", None) is None or threading.current_thread() is not threading.main_thread():
         return None

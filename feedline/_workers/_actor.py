@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from feedline._support.extras import require
+from feedline._support.extras import loaded, require
 from feedline._workers import _context
 from feedline._workers._failures import Raised
 
@@ -103,8 +103,8 @@ def take_place(context: _context.WorkerContext, *, threads: int, gpu_ids: list[s
         OMP_NUM_THREADS=str(threads),
     )
     show_gpus(gpu_ids)  # NCCL's fast paths need each worker to see the GPUs of its neighbours.
-    if "torch" in sys.modules:
-        sys.modules["torch"].set_num_threads(threads)
+    if torch := loaded("torch"):
+        torch.set_num_threads(threads)
 
 
 def show_gpus(gpu_ids: Sequence[object]) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from feedline._execution import session_folder
 from feedline._storage import unique_name
-from feedline._support.extras import require
+from feedline._support.extras import loaded, require
 from feedline._support.messages import unknown
 from feedline._workers import _actor
 from feedline._workers._backend import Backend, BackendConfig
@@ -147,6 +147,6 @@ def rejoin_if_left() -> None:
 
 
 def _leave() -> None:
-    distributed = sys.modules.get("torch.distributed")
+    distributed = loaded("torch.distributed")
     if distributed and distributed.is_initialized():
         distributed.destroy_process_group()

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
-from feedline._support.extras import require
+from feedline._support.extras import loaded, require
 from feedline._workers import _actor
 from feedline._workers._backend import Backend, BackendConfig
 from feedline._workers._collectives import Collectives, translate_lost_peers
@@ -124,6 +123,6 @@ def _prepare(environments: list[dict[str, str]], nics: list[str], timeout_s: int
 
 
 def _leave() -> None:
-    hvd = sys.modules.get("horovod.torch")
+    hvd = loaded("horovod.torch")
     if hvd and hasattr(hvd, "init") and hvd.is_initialized():
         hvd.shutdown()

@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from feedline._support.extras import require
+from feedline._support.extras import loaded, require
 from feedline.errors import ConfigError
 from feedline.metrics import Decoder, Detail, Scores
 from feedline.models._made_up import sample_inputs
@@ -193,7 +193,7 @@ def as_model(given: Any, preprocessor: Preprocessor, loss: Any = None) -> Model:
 
 def is_module(value: Any) -> bool:
     """Nothing can be a module before torch is imported."""
-    return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.nn.Module)
+    return (torch := loaded("torch")) is not None and isinstance(value, torch.nn.Module)
 
 
 def checked_module(created: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from feedline._execution import Shared
+from feedline._support.extras import loaded
 from feedline._support.options import check_whole
 from feedline._table import cut, to_pandas
 from feedline.cache import Tensors
@@ -104,7 +104,7 @@ class Scorer:
 def one_thread() -> Iterator[None]:
     """The engine supplies the parallelism; and a sum split between threads could round differently on each engine."""
     with restoring_threads():
-        if torch := sys.modules.get("torch"):
+        if torch := loaded("torch"):
             torch.set_num_threads(1)
         yield
 
@@ -113,7 +113,7 @@ def one_thread() -> Iterator[None]:
 def restoring_threads() -> Iterator[None]:
     """Put torch's number of threads back afterwards, if the model has brought torch in."""
     with contextlib.ExitStack() as afterwards:
-        if torch := sys.modules.get("torch"):
+        if torch := loaded("torch"):
             afterwards.callback(torch.set_num_threads, torch.get_num_threads())
         yield
 

@@ -3,13 +3,12 @@
 import collections
 import json
 import pickle
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from feedline._support.extras import require
+from feedline._support.extras import loaded, require
 from feedline.errors import CacheError, ConfigError
 
 VERSION = 1
@@ -51,7 +50,7 @@ class _Encoder:
         self._allow_pickle = allow_pickle
 
     def encode(self, value: Any, path: str) -> Any:
-        torch = sys.modules.get("torch")
+        torch = loaded("torch")
         kind = type(value).__name__
         if isinstance(value, np.ma.MaskedArray) or (self._allow_pickle and _is_subclass_of_plain(value)):
             return self._pickled(value, path)
@@ -79,7 +78,7 @@ class _Encoder:
 
     def _pickled(self, value: Any, path: str) -> dict[str, Any]:
         if self._allow_pickle:
-            pickler = getattr(sys.modules.get("ray"), "cloudpickle", pickle)
+            pickler = getattr(loaded("ray"), "cloudpickle", pickle)
             return {"type": "pickle", **self._array(np.frombuffer(pickler.dumps(value), np.uint8), path)}
         raise ConfigError(
             f"A checkpoint holds tensors, arrays and plain values, but {path.lstrip('/')!r} is a "

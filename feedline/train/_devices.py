@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._support.extras import require
+from feedline._support.extras import loaded, require
 from feedline._support.nested import is_packed, map_leaves
 from feedline._workers import current
 
@@ -36,7 +36,7 @@ def to_device(value: Any, device: Any) -> Any:
 
 def for_driver(value: Any) -> Any:
     """`value` or, on a worker that uses a GPU, a copy whose tensors are all on the CPU, whatever holds them."""
-    torch = sys.modules.get("torch")
+    torch = loaded("torch")
     if not (torch and torch.cuda.is_initialized()):
         return value
     torch.save(value, buffer := io.BytesIO(), pickle_module=require("ray.cloudpickle", "ray"))

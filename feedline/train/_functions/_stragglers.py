@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from feedline._support.extras import loaded
 from feedline._workers import Raised, current
 from feedline.errors import TrainingError
 
@@ -19,7 +20,7 @@ def refusing_lone_collectives() -> Iterator[None]:
     """Whoever finishes posts how many collectives it joined. A worker that has begun more would wait in vain."""
     global _runs
     _runs += 1
-    distributed = sys.modules.get("torch.distributed")
+    distributed = loaded("torch.distributed")
     if not (distributed and distributed.is_initialized()):
         yield
         return

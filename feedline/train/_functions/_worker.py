@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from feedline._support.extras import loaded
 from feedline._support.messages import listed, unknown
 from feedline._support.nested import map_leaves
 from feedline._workers import current, rejoin_if_left
@@ -141,12 +141,12 @@ def world_size() -> int:
 
 def _detached(value: Any) -> Any:
     """The driver has no use for a tensor's graph."""
-    if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
+    if (torch := loaded("torch")) and isinstance(value, torch.Tensor):
         return value.detach()
     return _unwrapped(value)
 
 
 def _unwrapped(value: Any) -> Any:
     """A DistributedDataParallel model cannot be loaded outside its group."""
-    torch = sys.modules.get("torch")
+    torch = loaded("torch")
     return value.module if torch and isinstance(value, torch.nn.parallel.DistributedDataParallel) else value
