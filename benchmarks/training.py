@@ -43,9 +43,14 @@ def _on_ray(folder, strategy):
 
 
 def feedline_steps(folder, strategy):
+    """With the network that a bare loop can train: the latest version needs an optimizer of its own."""
+    from feedline.models import DefaultNetwork
+
     backend, data = _on_ray(folder, strategy)
+    preprocessor = data.preprocessor
     yield
-    history = backend.create_trainer(epochs=_EPOCHS, batch_size=BATCH).train(data.train)
+    settings = {"model_creator": lambda config: DefaultNetwork(preprocessor), "epochs": _EPOCHS, "batch_size": BATCH}
+    history = backend.create_trainer(**settings).train(data.train)
     yield {"step": min(epoch["seconds"] for epoch in history[1:]) / data.train.steps(BATCH)}
     assert history[-1]["train_loss"] < history[0]["train_loss"]
     backend.shutdown()

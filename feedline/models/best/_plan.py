@@ -11,6 +11,8 @@ _FITTING_SHARE = 0.94
 """Of a task's time. Then come its last validation, scoring and packing."""
 _WORTH_BEGINNING = 0.7
 """A fit that is cut to less than this share of its usual time would spoil the bag."""
+_WORTH_FINISHING = 0.5
+"""The same, for a member that is lost unless it has all its folds."""
 _SHORTEST_FIT = 0.5
 _SHORTEST_FIRST_FIT = 3.0
 """Of a type. It imports its library, which nothing can cut short."""
@@ -48,8 +50,9 @@ class Plan:
             if not (self.fits or self.running) or left == math.inf or self._has_time(key, left, slots):
                 self.running[key] = left
                 untried = [each for each in self.leading if (each, 0) not in self.fits and each >= key[0]]
-                turns = math.ceil(len(untried) / slots) if key[1] == 0 and untried else 1
-                return key, _FITTING_SHARE * left / turns
+                # Time is kept for the other type's first fit, or for the folds without which this one is of no use.
+                later = len(untried) * (key[1] == 0) if key[0] in self.leading else 1 + self._folds_waiting(key[0])
+                return key, _FITTING_SHARE * left / max(math.ceil(later / slots), 1)
         return None
 
     def dealing(self, member: int) -> int:
@@ -75,12 +78,15 @@ class Plan:
         if member in self.leading:
             so_far = max((began - left for (each, _), began in self.running.items() if each == member), default=0)
             return left > max(_WORTH_BEGINNING * usual if usual else _SHORTEST_FIRST_FIT, so_far, _SHORTEST_FIT)
-        waiting = [each for each, _ in self._waiting()]
-        if usual is None or waiting[0] in self.leading:
+        if usual is None or next(self._waiting())[0] in self.leading:
             return False
-        folds = waiting.count(member)
-        turns = math.ceil((folds + len(self.running) / 2) / slots) if folds == self.folds else _WORTH_BEGINNING
-        return left > turns * usual
+        if (folds := self._folds_waiting(member)) == self.folds:
+            return left > math.ceil((folds + len(self.running) / 2) / slots) * usual
+        # Its cost was a guess. If it has proved too slow, the time is better spent on a cheaper member.
+        return left > math.ceil(folds / slots) * usual * _WORTH_FINISHING
+
+    def _folds_waiting(self, member: int) -> int:
+        return sum(each == member for each, _ in self._waiting())
 
     def _usual_seconds(self, member: int) -> float | None:
         if own := [fit.seconds for (each, _), fit in self.fits.items() if each == member]:

@@ -17,8 +17,9 @@ from feedline.models._trend import find_trend
 
 _SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 22, (1024, 1 << 16)
 _STEPS = 16
-_PATIENCE = 6
-_PLATEAU = 2
+_PATIENCE, _SMALL_TABLE_PATIENCE = 6, 18
+_SMALL_TABLE = 2000
+"""With fewer rows, the validation score is noisy and an epoch costs next to nothing."""
 
 
 class NetworkV1(TorchModel):
@@ -51,8 +52,12 @@ class Network(TorchModel):
     learning_rate = 1e-2
     averages_weights = True
 
+    _plateau = _PATIENCE // 3
+    """The epochs without progress that the learning rate outlasts."""
+
     def preferred_settings(self, *, rows: int, validated: bool) -> Mapping[str, int | None]:
-        return {"batch_size": min(max(1 << (rows // _STEPS).bit_length() >> 1, 32), 1024), "early_stop": _PATIENCE}
+        patience = _SMALL_TABLE_PATIENCE if rows < _SMALL_TABLE else _PATIENCE
+        return {"batch_size": min(max(1 << (rows // _STEPS).bit_length() >> 1, 32), 1024), "early_stop": patience}
 
     def fit(self, training: Training) -> None:
         # What is saved tells its own size, so that a warm start on more rows keeps it.
@@ -61,6 +66,7 @@ class Network(TorchModel):
         members = self.options.members or (len(saved["views"]) if saved else self._members_for(rows))
         dropout = self.options.dropout if self.options.dropout is not None else 0.1 if rows < 200_000 else 0.0
         self.metadata |= {"members": members, "dropout": dropout}
+        self._plateau = max(training.settings.early_stop or 0, _PATIENCE) // 3
         super().fit(training)
 
     def create_module(self) -> Any:
@@ -84,7 +90,7 @@ class Network(TorchModel):
 
     def create_scheduler(self, optimizer: Any) -> Any:
         plateau = require("torch.optim", "torch").lr_scheduler.ReduceLROnPlateau
-        return plateau(optimizer, factor=0.3, patience=_PLATEAU, threshold=1e-3)
+        return plateau(optimizer, factor=0.3, patience=self._plateau, threshold=1e-3)
 
     def training_outputs(self, inputs: Mapping[str, Any], row_ids: Any, key: int) -> tuple[Any, int]:
         from feedline.models.network._dropout import Dropout
