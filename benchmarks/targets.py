@@ -217,7 +217,7 @@ TARGETS = [
         "First step / Ray Train",
         Job("first step", "training:feedline_first_step", once=True),
         Job("Ray Train's first step", "training:ray_train_first_step", once=True),
-        "seconds",
+        "first_step",
         0.5,
     ),
     *(

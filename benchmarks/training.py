@@ -108,13 +108,15 @@ def feedline_first_step(folder):
 
     backend, data = _on_ray(folder, "ddp")
     yield
+    began = time.time()
     history = backend.create_trainer(max_steps=1, batch_size=BATCH).train(data.train)
-    yield
+    yield {"first_step": time.time() - began}
     assert history[-1]["step"] == 1
     backend.shutdown()
 
 
 def ray_train_first_step(folder):
+    """To the end of the step alone: `fit` then waits long for its placement group's cleaner to stop."""
     backend, data = _on_ray(folder, "ddp")
     import ray.train.torch
     import torch
@@ -127,13 +129,15 @@ def ray_train_first_step(folder):
         batch = next(iter(data.train.to_torch(BATCH)))
         model({name: batch[name] for name in NUMBERS + CATEGORIES})["label"].mean().backward()
         optimizer.step()
+        (folder / "stepped").touch()
 
     yield
+    began = time.time()
     settings = {
         "scaling_config": ray.train.ScalingConfig(num_workers=2),
         "run_config": ray.train.RunConfig(storage_path=str(folder)),
     }
     result = ray.train.torch.TorchTrainer(one_step, **settings).fit()
-    yield
+    yield {"first_step": (folder / "stepped").stat().st_mtime - began}
     assert result.error is None
     backend.shutdown()

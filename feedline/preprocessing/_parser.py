@@ -114,6 +114,11 @@ class Parser:
         others += [feature.column for feature in self.features if not feature.repetitive]
         return set(self.columns.values()) - {self.columns.get(name) for name in others}
 
+    def numbers_among(self, parsed: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+        """Of what `parse` gave, the numbers, by the source's names for their columns."""
+        numbers = (each for each in self.features if each.type == "number" and each.column in self.columns)
+        return {self.columns[each.column]: parsed[each.name] for each in numbers}
+
     def parse(self, chunk: Chunk) -> tuple[dict[str, pa.Array], Counter[str]]:
         """The parsed columns by feature name, and how many rows are dropped for each reason."""
         keep = np.ones(chunk.table.num_rows, bool)

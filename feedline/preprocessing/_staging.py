@@ -26,7 +26,8 @@ class Observer(Protocol):
     @property
     def columns(self) -> Sequence[str]: ...
 
-    def __call__(self, table: pa.Table) -> Any: ...
+    def __call__(self, table: pa.Table, numbers: Mapping[str, pa.Array]) -> Any:
+        """`numbers` are some of the same columns, as number features have just parsed them."""
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,10 @@ def _parse_and_spill(
             continue
         columns, counts = parser.parse(chunk)
         dropped += counts
-        if observer:
-            observations.append(observer(chunk.table.filter(chunk.table[PASSES]) if parser.filtered else chunk.table))
+        if observer and parser.filtered:
+            observations.append(observer(chunk.table.filter(chunk.table[PASSES]), {}))
+        elif observer:
+            observations.append(observer(chunk.table, parser.numbers_among(columns)))
         # The split's own columns stand apart, because its passes read nothing else.
         file = folder / f"{unique_name()}.arrows"
         pieces.append(spill(columns, file, apart=(KEEP, KEY), like=pieces[-1] if pieces else None))

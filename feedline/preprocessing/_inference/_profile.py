@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -117,13 +118,14 @@ class Profiler:
     def after(cls, head: pa.Table) -> Self:
         names = head.column_names
         types = {each.name: _value_type(each.type) for each in head.schema}
-        return cls(names, merged_profiles([cls(names)(head)]), types)
+        return cls(names, merged_profiles([cls(names)(head, {})]), types)
 
-    def __call__(self, table: pa.Table) -> dict[str, Profile]:
-        return {name: self._profile(name, contiguous(table[name])) for name in self.columns}
+    def __call__(self, table: pa.Table, numbers: Mapping[str, pa.Array]) -> dict[str, Profile]:
+        return {name: self._profile(name, contiguous(table[name]), numbers.get(name)) for name in self.columns}
 
-    def _profile(self, name: str, column: pa.Array) -> Profile:
-        if self.first_types.get(name) == _value_type(column.type) and _is_more_of(first := self.first[name], column):
+    def _profile(self, name: str, column: pa.Array, parsed: pa.Array | None) -> Profile:
+        same_type = self.first_types.get(name) == _value_type(column.type)
+        if same_type and _is_more_of(first := self.first[name], column, parsed):
             return replace(first, missing=column.null_count, strays=first.strays and Strays(Counter(), len(column)))
         try:
             return Profile.of(column)
@@ -135,15 +137,23 @@ def _value_type(kind: pa.DataType) -> pa.DataType:
     return pa.string() if is_text(kind) else kind
 
 
-def _is_more_of(first: Profile, column: pa.Array) -> bool:
+def _is_more_of(first: Profile, column: pa.Array, parsed: pa.Array | None) -> bool:
     """Whether a later chunk, of the first rows' type, surely leaves their many values and their kind as they are."""
     if first.values is not None or is_bytes(column.type) or "nested" in first.seen:
         return False
     if not is_text(column.type):
         return first.seen == {"number"} or first.strays is None
     if first.seen == {"number"}:
-        return are_plain_numbers(column) and not has_leading_zeros(column)
+        return (_were_read_as_digits(column, parsed) or are_plain_numbers(column)) and not has_leading_zeros(column)
     return first.seen == {"text"} and first.strays is None
+
+
+def _were_read_as_digits(text: pa.Array, parsed: pa.Array | None) -> bool:
+    """Whether every value has become a number, and none from a word such as `true`. It saves a second cast."""
+    if parsed is None or parsed.null_count != text.null_count or not pa.types.is_string(text.type):
+        return False
+    characters = np.frombuffer(text.buffers()[2] or b"", np.uint8)
+    return bool(characters.size and ord("-") <= characters.min() and characters.max() <= ord("9"))
 
 
 def profiles_of(source: Source, workers: Workers, columns: list[str]) -> dict[str, Profile]:
@@ -164,13 +174,14 @@ def merged_profiles(parts: Sequence[Mapping[str, Profile]]) -> dict[str, Profile
 
 
 def _profile_chunks(profiler: Profiler, chunks: Iterator[Chunk]) -> list[dict[str, Profile]]:
-    return [profiler(chunk.table) for chunk in chunks if chunk.table.num_rows]
+    return [profiler(chunk.table, {}) for chunk in chunks if chunk.table.num_rows]
 
 
 def has_leading_zeros(values: pa.Array) -> bool:
     text = values if pa.types.is_string(values.type) else plain_text(values)
-    suspects = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 2))
-    return bool(suspects.true_count and matches(text.filter(suspects), r"0\d{2,}").any())
+    longer = text.filter(pc.greater(pc.binary_length(text), 2))
+    suspects = longer.filter(pc.starts_with(longer, "0"))
+    return bool(len(suspects) and matches(suspects, r"0\d{2,}").any())
 
 
 def is_bytes(kind: pa.DataType) -> bool:
