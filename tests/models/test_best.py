@@ -224,6 +224,17 @@ def test_a_plan_fits_what_there_is_time_for(limit, members, folds):
     assert tuple(map(len, plan.result())) == (members, folds)
 
 
+def test_a_member_that_proves_too_slow_leaves_its_time_to_the_next():
+    plan, left = Plan(MEMBERS, 8, {}), 60
+    while begun := plan.begin(left, 1):
+        key, allowed = begun
+        del plan.running[key]
+        plan.fits[key] = Fit(None, {}, 0, 10 if key[0] == 2 else min(allowed, 2 * MEMBERS[key[0]].cost), 0)
+        left -= plan.fits[key].seconds
+    assert [fold for member, fold in plan.fits if member == 2] == [0]
+    assert plan.result()[0] == [0, 1, 3]
+
+
 def test_weights_favour_the_better_members_and_drop_a_useless_one():
     noise = np.random.default_rng(0).normal(size=(3, 20_000))
     weights = blend_weights([noise[0], 2 * noise[1], 9 * noise[2] + 5], np.square)
