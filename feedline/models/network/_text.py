@@ -9,12 +9,12 @@ from feedline._support.torch import Tensor, functional, nn, torch
 from feedline.models.network._rowwise import Table
 from feedline.preprocessing import Feature
 
-_WIDTH = 64
+_WIDTH = 128
 _STEM_LETTERS = 4
 _MOST_PAIRS = 65_521
 _MIXER = 1_000_003
 _PACE = 30.0
-_DROPOUT = 0.3
+_DROPOUT = 0.6
 _PAIR = 0.5
 
 
