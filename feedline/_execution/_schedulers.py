@@ -48,6 +48,17 @@ def delayed(fn: Callable[..., Any], *inputs: Any) -> Handle:
     return require("dask", "dask").delayed(_call, pure=False, name="feedline")(_Opaque(fn), *inputs)
 
 
+def _compute(handles: Sequence[Handle], get: Callable[..., Any], **options: Any) -> list[Any]:
+    """Hands a scheduler's `get` one flat graph. `dask.compute` takes time in the square of the number of tasks."""
+    layers: dict[Any, Any] = {}
+    for graph in {id(handle.dask): handle.dask for handle in handles}.values():
+        layers |= getattr(graph, "layers", {id(graph): graph})
+    tasks = {key: task for layer in layers.values() for key, task in layer.items()}
+    keys = [handle.key for handle in handles]
+    needed, _ = require("dask.optimization", "dask").cull(tasks, keys)
+    return list(get(needed, keys, **options)) if keys else []
+
+
 def users_client() -> Any:
     """The `distributed` client that the user has made Dask's default, on whose cluster their frames may live."""
     with contextlib.suppress(ValueError):
@@ -78,7 +89,7 @@ class Threads:
             ThreadPoolExecutor(min(self._parallelism(), self.cpus), "feedline-dask") as pool,
             require("dask.callbacks", "dask").Callback(posttask=finished),
         ):
-            return list(require("dask", "dask").compute(*handles, scheduler="threads", pool=pool))
+            return _compute(handles, require("dask.threaded", "dask").get, pool=pool)
 
     def keep(self, handles: Sequence[Handle]) -> list[Handle]:
         return [delayed(partial(identity, result)) for result in self.gather(handles, None)]
@@ -180,7 +191,7 @@ class OnRay:
         """Start the tasks, and give Ray's references to their results."""
         ray = self._tasks.connect()
         with self.as_default():
-            results = require("dask", "dask").compute(*handles, ray_persist=True)
+            results = _compute(handles, require("dask", "dask").config.get("scheduler"), ray_persist=True)
         # Data that was in the graph itself comes back as it is.
         return [result if isinstance(result, ray.ObjectRef) else ray.put(result) for result in results]
 
