@@ -58,7 +58,7 @@ def _options(
 def main() -> None:
     # torch's threads would spin between steps, which on a busy machine makes training several times slower.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-    # Looking for garbage among the libraries as they load, and again at exit, is a fifth of a small job's time.
+    # Looking for garbage among the libraries as they load, and at exit, is up to a fifth of a small job's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     UNWANTED_IMPORTS["xgboost"] = "sklearn"  # It takes longer to load than a small table's trees take to grow.
