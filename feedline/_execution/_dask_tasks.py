@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
-from feedline._execution._schedulers import Cluster, Scheduler, Threads, delayed, users_client
+from feedline._execution._schedulers import Cluster, Scheduler, Threads, users_client
 from feedline._execution._tasks import Handle, OnDone, TaskRunner, local_cpus
 from feedline._support.extras import require
 
@@ -15,7 +15,7 @@ def keeping_objects() -> contextlib.AbstractContextManager[Any]:
 
 
 class DaskTasks(TaskRunner):
-    """Runs tasks as a Dask graph on one scheduler."""
+    """Runs tasks on one of Dask's schedulers."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
@@ -36,7 +36,7 @@ class DaskTasks(TaskRunner):
         return self.scheduler.cpus
 
     def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle:
-        return delayed(fn, *inputs)
+        return self.scheduler.submit(fn, *inputs)
 
     def gather(self, handles: Sequence[Handle], on_done: OnDone = None) -> list[Any]:
         return self.scheduler.gather(handles, on_done)

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
@@ -25,6 +26,8 @@ class Scheduler(Protocol):
 
     def as_default(self) -> contextlib.AbstractContextManager[Any]:
         """Within this context, a plain `frame.compute()` runs here."""
+
+    def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle: ...
 
     def gather(self, handles: Sequence[Handle], on_done: OnDone) -> list[Any]: ...
 
@@ -67,6 +70,8 @@ def users_client() -> Any:
 
 
 class Threads:
+    submit = staticmethod(delayed)
+
     def __init__(self, parallelism: Callable[[], int]) -> None:
         self._parallelism = parallelism
 
@@ -100,6 +105,8 @@ class Threads:
 
 class Cluster:
     """A `distributed` scheduler, by its address or by a client that stays the user's."""
+
+    submit = staticmethod(delayed)
 
     def __init__(self, address: Any) -> None:
         self._address = address
@@ -169,8 +176,16 @@ def _running_keys(dask_worker: Any) -> list[Any]:
     return [task.key for task in dask_worker.state.all_running_tasks]
 
 
+@dataclass(frozen=True, eq=False)
+class _Pending:
+    """A task that waits to be gathered, so that the partitions of a frame beneath many such are computed together."""
+
+    fn: Callable[..., Any]
+    inputs: tuple[Handle, ...]
+
+
 class OnRay:
-    """Dask-on-Ray."""
+    """Dask-on-Ray for frames. Our own tasks go straight to Ray, which costs the driver a fraction of the time."""
 
     def __init__(self, tasks: RayTasks) -> None:
         self._tasks = tasks
@@ -187,8 +202,22 @@ class OnRay:
         with dask_on_ray() as scheduler, require("dask", "dask").config.set(settings, scheduler=scheduler):
             yield
 
+    def submit(self, fn: Callable[..., Any], *inputs: Handle) -> Handle:
+        return _Pending(fn, inputs)
+
     def objects(self, handles: Sequence[Handle]) -> list[Any]:
         """Start the tasks, and give Ray's references to their results."""
+        needed = _inputs_first(handles, {})
+        in_graphs = [each for each in needed.values() if not isinstance(each, _Pending)]
+        started = dict(zip(map(id, in_graphs), self._start_graphs(in_graphs), strict=True))
+        for key, task in needed.items():
+            if key not in started:
+                started[key] = self._tasks.submit(task.fn, *(started[id(each)] for each in task.inputs))
+        return [started[id(handle)] for handle in handles]
+
+    def _start_graphs(self, handles: Sequence[Handle]) -> list[Any]:
+        if not handles:
+            return []
         ray = self._tasks.connect()
         with self.as_default():
             results = _compute(handles, require("dask", "dask").config.get("scheduler"), ray_persist=True)
@@ -207,6 +236,15 @@ class OnRay:
 
     def close(self) -> None:
         pass
+
+
+def _inputs_first(handles: Sequence[Handle], found: dict[int, Handle]) -> dict[int, Handle]:
+    """Adds the handles and all that they depend on, by `id`: Dask's cannot be compared."""
+    for handle in handles:
+        if id(handle) not in found:
+            _inputs_first(handle.inputs if isinstance(handle, _Pending) else (), found)
+            found[id(handle)] = handle
+    return found
 
 
 def _data(reference: Any) -> Handle:

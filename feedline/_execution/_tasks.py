@@ -129,14 +129,10 @@ class TaskRunner(ABC):
             handles: What `submit` returned for each task.
             merge: Makes one result of a list of neighbouring ones.
         """
-        level = list(handles)
-        while True:
-            level = [
-                self.submit(partial(_merge, merge), *level[start : start + _FAN_IN])
-                for start in range(0, len(level), _FAN_IN)
-            ]
-            if len(level) == 1:
-                return level[0]
+        level = self._merge_neighbours(list(handles), merge)
+        while len(level) > 1:
+            level = self._merge_neighbours(level, merge)
+        return level[0]
 
     def shuffle(self, handles: Sequence[Handle], keys: int, merge: Callable[[list[Any]], Any]) -> list[Handle]:
         """For each key, a task for the merge of all its values.
@@ -146,7 +142,19 @@ class TaskRunner(ABC):
             keys: How many keys there are.
             merge: Makes one value of a list of them.
         """
+        # Dealing out takes a task for each key of each result. So results are first joined, for as long as none
+        # grows beyond what one key's task will hold anyway.
+        while len(handles) >= _FAN_IN * keys:
+            handles = self._merge_neighbours(handles, partial(_merge_by_key, merge))
         return [self.reduce((self.submit(itemgetter(key), each) for each in handles), merge) for key in range(keys)]
+
+    def _merge_neighbours(self, handles: Sequence[Handle], merge: Callable[[list[Any]], Any]) -> list[Handle]:
+        starts = range(0, len(handles), _FAN_IN)
+        return [self.submit(partial(_merge, merge), *handles[start : start + _FAN_IN]) for start in starts]
+
+
+def _merge_by_key(merge: Callable[[list[Any]], Any], parts: list[list[Any]]) -> list[Any]:
+    return [merge(list(values)) for values in zip(*parts, strict=True)]
 
 
 def _merge(merge: Callable[[list[Any]], Any], *parts: Any) -> Any:

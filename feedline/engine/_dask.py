@@ -1,4 +1,4 @@
-"""Dask: the pipeline's tasks are a Dask graph, and frames are Dask DataFrames."""
+"""Dask: frames are Dask DataFrames, and the pipeline's tasks run where theirs do."""
 
 import contextlib
 import itertools
@@ -19,6 +19,7 @@ from feedline._execution import (
     Shared,
     T,
     Threads,
+    delayed,
     fetch,
     identity,
     keeping_objects,
@@ -150,8 +151,8 @@ class DaskEngine(DataFrameEngine):
             divisions = divisions if all(holding) else None
         # A function that gets no rows often cannot give the right columns, so empty partitions follow the others.
         meta = next((empty for rows, empty in outlines if rows), outlines[0][1])
-        handles = [h if rows else self.submit(meta.copy) for h, (rows, _) in zip(handles, outlines, strict=True)]
-        handles = [self.submit(fetch, handle) for handle in handles] if self.use_ray else handles
+        handles = [h if rows else delayed(meta.copy) for h, (rows, _) in zip(handles, outlines, strict=True)]
+        handles = [delayed(fetch, handle) for handle in handles] if self.use_ray else handles
         with keeping_objects():
             return self.df_lib.from_delayed(handles, meta=meta, divisions=divisions, verify_meta=False)
 

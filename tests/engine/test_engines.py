@@ -22,6 +22,23 @@ def test_tasks_map_reduce_and_shuffle_in_order(engine):
     assert engine.gather(engine.shuffle(pairs, 2, sum)) == [45, -45]
 
 
+def test_a_shuffle_of_many_results_adds_few_tasks_and_keeps_their_order(monkeypatch):
+    engine, submitted = PandasEngine(), []
+    lists = [engine.submit(partial(list, [[index]] * 32)) for index in range(3200)]
+    submit = engine.submit
+    monkeypatch.setattr(engine, "submit", lambda *task: submitted.append(task) or submit(*task))
+    merged = engine.gather(engine.shuffle(lists, 32, lambda parts: [item for part in parts for item in part]))
+    assert merged == [list(range(3200))] * 32
+    assert len(submitted) < len(lists)
+    engine.stop()
+
+
+def test_a_task_that_others_share_runs_once(engine):
+    drawn = engine.submit(partial(os.urandom, 16))
+    first, second = engine.gather([engine.submit(bytes.hex, drawn), engine.submit(bytes.hex, drawn)])
+    assert first == second
+
+
 def test_tasks_run_off_the_calling_thread(engine):
     places = engine.map(lambda _: (os.getpid(), threading.get_ident()), range(4))
     assert (os.getpid(), threading.get_ident()) not in places
