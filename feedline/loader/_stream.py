@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
@@ -16,6 +17,7 @@ from feedline.preprocessing import ROW, Feature
 _RUN_BYTES = 8 << 20
 """Batches are made this many bytes at a time, so that each NumPy call has enough to do."""
 _RUNS_AHEAD = 2
+_CACHE_LINE = 64
 _LOCAL_READERS, _REMOTE_READERS = 2, 8
 
 
@@ -109,6 +111,11 @@ class _Window:
 
     def _grow(self, slots: int) -> None:
         self._group_in = np.append(self._group_in, np.full(slots, -1))
-        for name, column in self.columns.items():
-            self.columns[name] = np.empty((len(self._group_in) * self._slot_rows, *column.shape[1:]), column.dtype)
+        rows = len(self._group_in) * self._slot_rows
+        sizes = [rows * each.itemsize * math.prod(each.shape[1:]) for each in self.columns.values()]
+        starts = list(itertools.accumulate((size + -size % _CACHE_LINE for size in sizes), initial=0))
+        # One allocation, which the system gets back with the epoch. A column's own would stay in its thread's heap.
+        room = np.empty(starts[-1], np.uint8)
+        for start, (name, column) in zip(starts, self.columns.items(), strict=False):
+            self.columns[name] = np.ndarray((rows, *column.shape[1:]), column.dtype, room.data, start)
             self.columns[name][: len(column)] = column

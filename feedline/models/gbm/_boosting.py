@@ -66,9 +66,13 @@ class Shard:
         parts, drifts, self._labels = [], [], []
         input_names = {feature.name for feature in dataset.preprocessor.inputs}
         width = len(binning.sizes) + first_scores.shape[1] + (len(binning.linear["sources"]) if binning.linear else 0)
-        for batch in training.scan(dataset, batch_rows(training, dataset, width)):
+        rows = batch_rows(training, dataset, width)
+        # One array, so that the system gets it back once XGBoost has its own. Many small ones would stay in the heap.
+        room = np.empty((-(-dataset.steps(rows) // training.worker.world_size), rows, len(binning.sizes)), np.uint8)
+        for at, batch in enumerate(training.scan(dataset, rows)):
             folds = binning.folds(batch[ROW]) if dataset is training.training_set else FOLDS
-            parts.append(binning.apply(inputs.numbers(batch), inputs.categories(batch), folds))
+            parts.append(room[at, : len(batch[ROW])])
+            parts[-1][:] = binning.apply(inputs.numbers(batch), inputs.categories(batch), folds)
             drifts.append(drift(batch))
             self._labels.append({name: tensor.copy() for name, tensor in batch.items() if name not in input_names})
         self.threads = 0 if sum(part.size for part in parts) > _CELLS_FOR_THREADS else 1
