@@ -26,13 +26,16 @@ def tfidf(train: pd.DataFrame, test: pd.DataFrame) -> list[float]:
     return [regression.score(test["text"], test["category"])]
 
 
-def network(train: pd.DataFrame, test: pd.DataFrame, seeds: int, **options: str) -> list[float]:
+def prepared(train: pd.DataFrame, **options: str):
     config = {
         "input_features": [{"name": "text", "type": "text", "preprocessing": options}],
         "output_features": [{"name": "category", "type": "category"}],
     }
+    return feedline.LocalBackend(cache_dir=CACHE).preprocess(train, config)
+
+
+def network(data, test: pd.DataFrame, seeds: int) -> list[float]:
     backend, accuracies = feedline.LocalBackend(cache_dir=CACHE), []
-    data = backend.preprocess(train, config)
     for seed in range(seeds):
         with tempfile.TemporaryDirectory() as run:
             backend.create_trainer(seed=seed).train(data.train, data.validation, save_path=run)
@@ -49,12 +52,12 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3, help="how many networks to train, of each kind")
     options = parser.parse_args()
     train, test = (pd.read_csv(file, dtype=str, keep_default_na=False) for file in (options.train, options.test))
+    words, vectors = prepared(train), prepared(train, embedding_model=options.embedding_model)
     results = {
         "TF-IDF with logistic regression": tfidf(train, test),
-        "`network`": network(train, test, options.seeds),
-        "`network` with `embedding_model`": network(
-            train, test, options.seeds, embedding_model=options.embedding_model
-        ),
+        "The same, on the network's training rows": tfidf(train.iloc[words.train.to_arrow()["__row__"]], test),
+        "`network`": network(words, test, options.seeds),
+        "`network` with `embedding_model`": network(vectors, test, options.seeds),
     }
     print("| Learner | Accuracy | Lowest | Highest |\n| --- | --: | --: | --: |")
     for learner, accuracies in results.items():

@@ -13,7 +13,7 @@ from feedline.models._trend import of_type
 from feedline.models.network._columns import ColumnEncoder
 from feedline.models.network._dropout import no_dropout
 from feedline.models.network._encoders import encoder_for
-from feedline.models.network._text import WordEncoder
+from feedline.models.network._text import SentenceEncoder, WordEncoder, text_encoder_for
 from feedline.models.network._trend import TrendTerm
 from feedline.preprocessing import FEATURES, Feature
 
@@ -38,7 +38,7 @@ class EnsembleNetwork(nn.Module):
         others = [feature for feature in preprocessor.inputs if not ColumnEncoder.takes(feature)]
         self._other_names = [feature.name for feature in others]
         self._output_names = [feature.name for feature in preprocessor.outputs]
-        encoders = [WordEncoder(each) if isinstance(each, FEATURES["text"]) else encoder_for(each) for each in others]
+        encoders = [text_encoder_for(each) or encoder_for(each) for each in others]
         self.columns = ColumnEncoder(preprocessor.inputs)
         self.encoders = nn.ModuleList(encoders)
         encoded = self.columns.width + sum(encoder.width for encoder in encoders)
@@ -62,7 +62,8 @@ class EnsembleNetwork(nn.Module):
     def _hidden(self, inputs: Mapping[str, Tensor], dropout: Callable[[Tensor, float], Tensor]) -> Tensor:
         parts = self.columns(inputs)
         for name, encoder in zip(self._other_names, self.encoders, strict=True):
-            parts.append(encoder(inputs[name], dropout) if isinstance(encoder, WordEncoder) else encoder(inputs[name]))
+            is_text = isinstance(encoder, WordEncoder | SentenceEncoder)
+            parts.append(encoder(inputs[name], dropout) if is_text else encoder(inputs[name]))
         first: Any
         first, *later = self.layers
         encoded = torch.cat(parts, dim=1)

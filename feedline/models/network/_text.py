@@ -1,4 +1,4 @@
-"""Text as TF-IDF sees it, with an embedding where that has a coefficient."""
+"""The encoders of text, which drop parts of it out in training."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline._support.torch import Tensor, functional, nn, torch
 from feedline.models.network._rowwise import Table
-from feedline.preprocessing import Feature
+from feedline.preprocessing import FEATURES, Feature
 
 _WIDTH = 128
 _STEM_LETTERS = 4
@@ -16,10 +16,32 @@ _MIXER = 1_000_003
 _PACE = 30.0
 _DROPOUT = 0.6
 _PAIR = 0.5
+_SENTENCE_LENGTH = 2.0
+_SENTENCE_DROPOUT = 0.5
+
+
+def text_encoder_for(feature: Feature) -> nn.Module | None:
+    if getattr(feature.options, "embedding_model", None):
+        return SentenceEncoder(feature)
+    return WordEncoder(feature) if isinstance(feature, FEATURES["text"]) else None
+
+
+class SentenceEncoder(nn.Module):
+    """Passes a pretrained model's vector on whole. In standard units, or without dropout, it is learned by heart."""
+
+    def __init__(self, feature: Feature) -> None:
+        super().__init__()
+        self.width = feature.spec.shape[0]
+
+    def forward(self, vectors: Tensor, dropout: Callable[[Tensor, float], Tensor]) -> Tensor:
+        return dropout(vectors * _SENTENCE_LENGTH, _SENTENCE_DROPOUT)
 
 
 class WordEncoder(nn.Module):
-    """Pools embeddings of the words, their beginnings, and hashed pairs of neighbours. Rarer words count for more."""
+    """Text as TF-IDF sees it, with an embedding where that has a coefficient.
+
+    It pools those of the words, their beginnings, and hashed pairs of neighbours. Rarer words count for more.
+    """
 
     terms: Tensor
     rarity: Tensor
