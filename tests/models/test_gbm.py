@@ -122,6 +122,16 @@ def test_whole_numbers_that_are_codes_get_target_statistics(backend):
     assert fit(backend, data, model=GBM | {"colsample": 1}, epochs=2).test_metrics["y"]["r2"] > 0.9
 
 
+def test_a_large_table_has_a_column_for_each_input_and_still_learns_from_gaps(backend):
+    frame = table(101_000)[["x", "holes", "shop", "colour", "open"]]
+    config = {"columns": CONFIG["columns"], "output_features": [{"name": "open"}]}
+    data = backend.preprocess(training_set=frame, test_set=table(500, seed=1), config=config)
+    trainer = backend.create_trainer(model="gbm", max_steps=10, learning_rate=0.5)
+    trainer.train(data.train, None, data.test)
+    assert trainer.get_model().booster.num_features() == 4 + 1  # and the linear model's
+    assert trainer.test_metrics["open"]["accuracy"] == 1
+
+
 def test_rows_count_by_their_weights(backend):
     frame = pd.DataFrame({"x": np.arange(400) % 2, "y": np.arange(400) // 2 % 2 * 10.0}).eval("w = 1 + y * 0.8")
     config = {"output_features": [{"name": "y", "type": "number", "weight_column": "w"}]}

@@ -20,7 +20,7 @@ from feedline.models.gbm import _xgboost
 from feedline.models.gbm._bins import Binning
 from feedline.models.gbm._boosting import INHERITED, Grower, Member, Shard, batch_rows
 from feedline.models.gbm._inputs import Inputs
-from feedline.models.gbm._survey import survey
+from feedline.models.gbm._survey import MANY_ROWS, survey
 from feedline.models.gbm._targets import Targets
 from feedline.preprocessing import Preprocessor
 
@@ -29,8 +29,6 @@ _MEMBERS = (
     Member(max_depth=5, learning_rate=0.05, l2=3, min_child_weight=0.1, noise=1),
 )
 _LONE_MEMBER = Member(max_depth=6, learning_rate=0.08)
-_MANY_ROWS = 100_000
-"""With more, a second member would double the time and gain little."""
 _CHECKPOINT_SHARE = 0.03
 """Of the time, by default. Each checkpoint holds all the trees so far."""
 
@@ -133,7 +131,7 @@ class BoostedTrees(Model):
         self._prior, self._trees = self._targets.scores_for(means), []
 
     def _members(self, training: Training) -> list[Member]:
-        count = self.options.members or (1 if len(training.training_set) > _MANY_ROWS else len(_MEMBERS))
+        count = self.options.members or (1 if len(training.training_set) > MANY_ROWS else len(_MEMBERS))
         given = self.options.model_dump(exclude={"members", "rounds_per_epoch"}, exclude_none=True)
         if rate := training.settings.learning_rate:
             given |= {"learning_rate": rate, "doubling_round": math.inf}

@@ -27,6 +27,8 @@ _PRIOR_ROWS = 10
 """A code's mean is drawn toward the overall one, as if it had this many more rows of that."""
 _MOST_TERMS = 1024
 _RIDGE = 20.0
+MANY_ROWS = 100_000
+"""With more, a second member or a second view of an input would double the time and gain nothing that shows."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,10 @@ def survey(
 
     sample = read(_sample(training, inputs, targets, batch_rows))
     binning.cuts = [cut_points(values) for values in sample.numbers]
-    binning.with_gaps = [at for at, values in enumerate(sample.numbers) if np.isnan(values).any()]
-    binning.small_categories = [at for at, size in enumerate(inputs.category_sizes) if size <= _SMALL_CATEGORY]
+    lean = len(training.training_set) > MANY_ROWS
+    largest_set = _TINY_CATEGORY if lean and targets.width <= _MOST_TARGETS else _SMALL_CATEGORY
+    binning.with_gaps = [at for at, values in enumerate(sample.numbers) if not lean and np.isnan(values).any()]
+    binning.small_categories = [at for at, size in enumerate(inputs.category_sizes) if size <= largest_set]
     binning.sizes = [len(cuts) + 2 for cuts in binning.cuts]
     binning.sizes += [binning.sizes[at] + 1 for at in binning.with_gaps]
     binning.sizes += [inputs.category_sizes[at] for at in binning.small_categories]
@@ -63,11 +67,11 @@ def survey(
     terms = dict(enumerate(sample.numbers))
     for (lookup, size), total in zip(lookups, sums, strict=True):
         codes = lookup_codes(lookup, sample.numbers, sample.categories)
-        statistics = _statistics(total, means[leading], counted=size > _SMALL_CATEGORY)
+        statistics = _statistics(total, means[leading], counted=size > _SMALL_CATEGORY and not lean)
         columns = []
         for at, statistic in enumerate(statistics):
             cuts = cut_points(seen := statistic[sample.folds, codes])
-            if size > _SMALL_CATEGORY and at < len(leading):
+            if size > largest_set and at < len(leading):
                 terms[len(binning.sizes)] = seen
             columns.append(bins_of(statistic, cuts))
             binning.sizes.append(len(cuts) + 2)
