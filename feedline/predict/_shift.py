@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline._execution import Shared
 from feedline._support.arrays import validity
+from feedline._support.hashing import derive_key, keyed_hash
 from feedline._support.messages import warn
 from feedline._table import RowRange
 from feedline.engine import DataFrameEngine
@@ -18,25 +19,40 @@ from feedline.preprocessing import Feature, Preprocessor, Staged
 _SMALLEST_JUMP = 0.05
 _STANDARD_ERRORS = 4
 _MOST_WARNINGS = 10
+_SAMPLE_ROWS = 1 << 15
+"""Of a large table, these say which inputs are worth counting. Half a jump is nine of their standard errors."""
 
 
 def warn_of_shifts(staged: Staged, preprocessor: Preprocessor, engine: DataFrameEngine) -> None:
-    """Counts on the engine's workers, over the inputs of every row that was read."""
+    """Counts on the engine's workers. A warning's figure is of every row that was read."""
     training, rows = preprocessor.census.get("train"), staged.blocks.rows
     if training is None:
         return
-    task = partial(_count, engine.share(preprocessor.inputs))
-    counts: Counter[tuple[str, str]] = sum(
-        engine.gather([rows.submit(task, start, stop) for start, stop in staged.blocks.runs()]), Counter()
-    )
 
-    messages = []
-    for feature in preprocessor.inputs:
+    def count(features: Sequence[Feature], one_in: int) -> Counter[tuple[str, str]]:
+        task, runs = partial(_count, engine.share(features), one_in), staged.blocks.runs() if features else []
+        return sum(engine.gather([rows.submit(task, start, stop) for start, stop in runs]), Counter())
+
+    def usual(feature: Feature) -> dict[str, tuple[float, float]]:
         missing = training.missing.get(feature.name, 0) / training.rows
-        usual = {"missing": (missing, missing)} | (
+        return {"missing": (missing, missing)} | (
             {"unknown": _usual_unknown(feature)} if _has_vocabulary(feature) else {}
         )
-        for kind, (seen, expected) in usual.items():
+
+    suspects = preprocessor.inputs
+    if (one_in := len(rows) // _SAMPLE_ROWS) > 2:
+        sampled, margin = count(suspects, one_in), _SMALLEST_JUMP / 2
+        suspects = tuple(
+            feature
+            for feature in suspects
+            if any(
+                sampled[feature.name, kind] >= (expected + margin) * sampled[feature.name, "rows"]
+                for kind, (_, expected) in usual(feature).items()
+            )
+        )
+    counts, messages = count(suspects, 1), []
+    for feature in suspects:
+        for kind, (seen, expected) in usual(feature).items():
             share = counts[feature.name, kind] / len(rows)
             if _is_jump(share, len(rows), expected, training.rows):
                 messages.append(
@@ -69,12 +85,17 @@ def _is_jump(share: float, rows: int, usual: float, usual_rows: int) -> bool:
     return share - usual >= max(_SMALLEST_JUMP, _STANDARD_ERRORS * error)
 
 
-def _count(features: Shared[Sequence[Feature]], rows: RowRange) -> Counter[tuple[str, str]]:
+def _count(features: Shared[Sequence[Feature]], one_in: int, rows: RowRange) -> Counter[tuple[str, str]]:
     counts: Counter[tuple[str, str]] = Counter()
     for start, stop in itertools.pairwise(rows.edges):  # a piece at a time, so that memory stays bounded
         piece = RowRange(max(start, rows.start), min(stop, rows.stop), rows.edges, rows.pieces)
+        chosen = None
+        if one_in > 1:
+            row_ids = np.arange(piece.start, piece.stop)
+            chosen = row_ids[keyed_hash(row_ids, derive_key("shift")) < np.uint64(2**64 // one_in)]
         for feature in features.get():
-            for values in piece.slices(feature.name):
+            for values in piece.slices(feature.name, chosen):
+                counts[feature.name, "rows"] += len(values)
                 counts[feature.name, "missing"] += values.null_count
                 if _has_vocabulary(feature) and values.null_count < len(values):
                     unknown = (feature.encode(values) == 0) & validity(values)

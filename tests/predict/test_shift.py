@@ -71,3 +71,10 @@ def test_a_jump_names_the_column_and_both_shares_on_every_engine(backend, fitted
 def test_rows_like_trainings_give_no_warning(local, fitted, rows):
     """Though most of their users are new, as is to be expected of users who were seen once each."""
     assert warned(local.create_predictor(*fitted).batch_predict, table(rows, seed=2)) == []
+
+
+def test_a_jump_at_the_end_of_a_large_table_has_its_exact_share(local, fitted):
+    new = table(1_000, seed=1).iloc[np.arange(100_000) % 1_000].reset_index(drop=True)
+    new.loc[94_500:, "shop"] = "opened since"
+    (message,) = warned(local.create_predictor(*fitted).batch_predict, new)
+    assert message.startswith("Column 'shop' has unknown values in 5.5% of the rows")
