@@ -36,6 +36,16 @@ def filled(numbers: pa.Array, value: float) -> np.ndarray:
     return values
 
 
+def looked_up(table: np.ndarray, indices: pa.Array, missing: float) -> np.ndarray:
+    """The table's values at `indices`, and `missing` for the nulls."""
+    if not len(table):
+        return np.full(len(indices), missing, table.dtype)
+    values = table.take(_values(indices), mode="clip")
+    if indices.null_count:
+        values[np.flatnonzero(~validity(indices))] = missing
+    return values
+
+
 def take(array: pa.Array, indices: np.ndarray) -> pa.Array:
     """The values at `indices`, which must be in range."""
     if pa.types.is_dictionary(array.type):

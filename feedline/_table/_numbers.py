@@ -31,6 +31,8 @@ _DECORATIONS = (
     (r"^([\d.,][\d.,' ]*)-$", r"-\1"),
     (r"(\d) ?%$", r"\1e-2"),
 )
+_DECORATED = r"[$€£¥₹(%]|-$"
+"""What each of those needs. Looking for it spares most columns six patterns to compile."""
 
 
 def as_numbers(array: pa.Array | pa.ChunkedArray, spelling: Spelling) -> pa.Array:
@@ -111,7 +113,7 @@ def _without_nan(numbers: pa.Array) -> pa.Array:
 def _undecorated(text: pa.Array) -> pa.Array:
     """Rewrite currency signs, accountants' negatives and percentages."""
     text = tidy(text)
-    for pattern, replacement in _DECORATIONS:
+    for pattern, replacement in _DECORATIONS if pc.match_substring_regex(text, _DECORATED).true_count else ():
         text = pc.replace_substring_regex(text, pattern, replacement)
     return text
 

@@ -104,6 +104,14 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
     return np.asarray(pc.coalesce(pc.match_substring_regex(text, f"^(?:{pattern})$"), FALSE))
 
 
+def mostly_match(text: pa.Array, pattern: str, share: float = 1.0) -> bool:
+    """Whether that share of the values match. Where few do, the first of them settle it."""
+    spare = int((1 - share) * len(text)) + 1
+    if len(text) > 2 * len(first := text[: spare + 8]) and (~matches(first, pattern)).sum() > spare:
+        return False
+    return not len(text) or bool(matches(text, pattern).mean() >= share)
+
+
 def null_where(array: pa.Array, mask: Any) -> pa.Array:
     return pc.if_else(mask, pa.scalar(None, array.type), array)
 

@@ -16,7 +16,7 @@ from feedline._table import (
     contiguous,
     decimal_evidence,
     is_text,
-    matches,
+    mostly_match,
     numbers_before_units,
     order_evidence,
     plain_text,
@@ -41,7 +41,7 @@ def looks_like(array: pa.Array | pa.ChunkedArray, *, share: float = 1.0) -> Kind
         share: How much of it must read so, from 0 to 1.
     """
     text = tidy(plain_text(array)).drop_null()
-    if not len(text) or matches(text, _ROUGHLY).mean() < share:
+    if not len(text) or not mostly_match(text, _ROUGHLY, share):
         return None
     if 1 - decimal_evidence(text)["other"] / len(text) >= share:
         return "number"

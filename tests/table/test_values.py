@@ -171,3 +171,9 @@ def test_bad_times(value, order, format, cause):
 )
 def test_looks_like(values, kind):
     assert looks_like(pa.array(values)) == kind
+
+
+@pytest.mark.parametrize(("words", "kind"), [(50, "number"), (51, None), (999, None)])
+def test_the_share_that_looks_like_numbers_is_exact_wherever_the_others_stand(words, kind):
+    values = ["word"] * words + ["1.5"] * (1000 - words)
+    assert looks_like(pa.array(values), share=0.95) == looks_like(pa.array(values[::-1]), share=0.95) == kind

@@ -9,7 +9,6 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from feedline._table import (
     MARKERS,
@@ -178,10 +177,13 @@ def _profile_chunks(profiler: Profiler, chunks: Iterator[Chunk]) -> list[dict[st
 
 
 def has_leading_zeros(values: pa.Array) -> bool:
+    if values.null_count == len(values):
+        return False
     text = values if pa.types.is_string(values.type) else plain_text(values)
-    longer = text.filter(pc.greater(pc.binary_length(text), 2))
-    suspects = longer.filter(pc.starts_with(longer, "0"))
-    return bool(len(suspects) and matches(suspects, r"0\d{2,}").any())
+    characters = np.frombuffer(text.buffers()[2] or b" ", np.uint8)
+    starts = np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
+    suspects = np.flatnonzero((characters.take(starts[:-1], mode="clip") == ord("0")) & (np.diff(starts) > 2))
+    return bool(len(suspects) and matches(text.take(suspects), r"0\d{2,}").any())
 
 
 def is_bytes(kind: pa.DataType) -> bool:

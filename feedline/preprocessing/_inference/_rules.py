@@ -18,6 +18,7 @@ from feedline._table import (
     contiguous,
     is_text,
     matches,
+    mostly_match,
     plain_text,
 )
 from feedline.errors import ConfigError, DataError
@@ -232,13 +233,13 @@ class Rules:
         if not len(text):
             return "category"
         for kind, pattern in _MEDIA.items():
-            if _all_match(text, pattern):
+            if mostly_match(text, pattern):
                 return kind
         if listed_as := _printed_list_type(text):
             return listed_as
         words = pc.mean(pc.count_substring(pc.utf8_trim_whitespace(text), " ")).as_py() + 1
-        varied = profile.values is None and len(text.unique()) > len(text) / 2
-        return "text" if varied and (words >= 3 or _is_unspaced(text)) else "category"
+        sentences = profile.values is None and (words >= 3 or _is_unspaced(text))
+        return "text" if sentences and len(text.unique()) > len(text) / 2 else "category"
 
     def _note_stray_text(self, column: str) -> None:
         """A column that is nearly all numbers, or dates, is more likely one with a typo than one of labels."""
@@ -253,7 +254,7 @@ class Rules:
                 f"Column {column!r} is mostly {kind}s, but not all, so it is not read as a {kind}. "
                 "Declare it as one to be shown the line that is not."
             )
-        elif len(text := plain_text(sample)) and all(matches(text, each).mean() >= 0.95 for each in _WITH_UNIT):
+        elif len(text := plain_text(sample)) and all(mostly_match(text, each, 0.95) for each in _WITH_UNIT):
             self.notes.append(
                 f"Column {column!r} has values such as {text[0].as_py()!r}, so it is not read as a number. "
                 "If they are measurements, write them in one unit."
@@ -276,8 +277,11 @@ class Rules:
     def _is_id(self, column: str, kind: str) -> bool:
         if kind == "number" and ((self._numbers(column) % 1).any() or self._measure(column)):
             return False
-        text = plain_text(self._sample(column)).drop_null()
-        named = bool(_ID_NAME.fullmatch(column))
+        sample, named = self._sample(column), bool(_ID_NAME.fullmatch(column))
+        spare = 0 if kind == "number" else len(sample) // (2 if named else 20) + 1
+        if _repeats(sample[: 3 * spare + 100]) > spare:  # The first rows settle it for most columns.
+            return False
+        text = plain_text(sample).drop_null()
         # A label with a row or two to its name teaches nothing. If it is called an id as well, that settles it.
         distinct_share = 1 if kind == "number" else 0.5 if named and len(text) >= 100 else 0.95
         if len(text) < (2 if named else 20) or len(text.unique()) < len(text) * distinct_share:
@@ -290,9 +294,9 @@ class Rules:
         return named or (numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all()))
 
 
-def _all_match(text: pa.Array, pattern: str) -> bool:
-    """The first value settles it for most columns."""
-    return all(matches(some, pattern).all() for some in (text[:1], text))
+def _repeats(values: pa.Array) -> int:
+    text = plain_text(values).drop_null()
+    return len(text) - len(text.unique())
 
 
 def _is_unspaced(text: pa.Array) -> bool:
@@ -319,9 +323,9 @@ def _nested_type(sample: pa.Array) -> str:
 
 def _printed_list_type(text: pa.Array) -> str | None:
     """The type of a column of lists that has been through a CSV file."""
-    if len(text) and _all_match(text, r"\[[-+.,\seE\d]*\]"):
+    if len(text) and mostly_match(text, r"\[[-+.,\seE\d]*\]"):
         return _list_type(pc.count_substring(text, ","))
-    return "set" if _all_match(text, PRINTED_LIST) and matches(text, r"""(?s).*['"].*""").any() else None
+    return "set" if mostly_match(text, PRINTED_LIST) and matches(text, r"""(?s).*['"].*""").any() else None
 
 
 def _list_type(lengths: pa.Array) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline._support.arrays import filled
+from feedline._support.arrays import looked_up
 from feedline._table import as_text
 
 _LABELS = pa.dictionary(pa.int32(), pa.large_string())
@@ -33,8 +33,7 @@ def look_up(labels: pa.DictionaryArray, codes_of: Callable[[pa.Array], np.ndarra
     """Each row's code, where `codes_of` gives the codes of distinct labels."""
     if len(labels) < len(labels.dictionary):  # a short slice of a long column
         labels = labels.dictionary_decode().dictionary_encode()
-    codes = codes_of(labels.dictionary)
-    return np.append(codes, codes.dtype.type(missing)).take(filled(labels.indices, len(codes)), mode="clip")
+    return looked_up(codes_of(labels.dictionary), labels.indices, missing)
 
 
 def without_zero_fraction(label: str) -> str:

@@ -2,8 +2,9 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -39,6 +40,7 @@ class _FarTimes(DataError):
 
 class ParquetReader(Reader):
     _int96_unit = "ns"
+    _surveyed: tuple[pa.Schema, Sequence[str], tuple[list[str], bool]] | None = None
 
     def after(self, error: Exception) -> Reader | None:
         if not isinstance(error, _FarTimes):
@@ -74,7 +76,7 @@ class ParquetReader(Reader):
             if not starts[-1]:
                 return
             schema = parquet.schema_arrow
-            names = find_columns(file, schema.names, request.columns)
+            names, may_hold_int96 = self._survey(file, schema, request)
             encoded = []
             if starts[-1] >= _DICTIONARY_ROWS * metadata.num_row_groups:
                 asked = {name for name, ours in zip(names, request.columns, strict=True) if ours in request.repetitive}
@@ -82,10 +84,8 @@ class ParquetReader(Reader):
             reopen = partial(_parquet_file, file, source, metadata=metadata)
             if encoded or self._int96_unit != "ns":
                 parquet = reopen(read_dictionary=encoded or None, coerce_int96_timestamp_unit=self._int96_unit)
-            # Looking at each column's physical type would cost a small file more than this.
-            doubtful = self._int96_unit == "ns" and any(map(_may_hold_int96, schema.types))
-            paths = _int96_paths(parquet) if doubtful else []
-            times = [name for name in names if any(f"{path}.".startswith(f"{name}.") for path in paths)]
+            paths = _int96_paths(parquet) if may_hold_int96 and self._int96_unit == "ns" else []
+            times = paths and [name for name in names if any(f"{path}.".startswith(f"{name}.") for path in paths)]
             stop = starts[-1] if piece.stop is None else piece.stop
             for group, (row, end) in enumerate(itertools.pairwise(starts)):
                 if end <= piece.start or row >= stop:
@@ -102,6 +102,20 @@ class ParquetReader(Reader):
                     del table  # before the next is decoded
                     if row >= stop:
                         break
+
+    def _survey(self, file: File, schema: pa.Schema, request: Request) -> tuple[list[str], bool]:
+        """The file's names for the requested columns, and whether any column may hold INT96 times.
+
+        The last answer is kept, since this takes a tenth of a small file's time and the next is mostly alike.
+        """
+        last = self._surveyed
+        if last is None or last[1] != request.columns or not last[0].equals(schema):
+            answer = find_columns(file, schema.names, request.columns), any(map(_may_hold_int96, schema.types))
+            last = self._surveyed = schema, request.columns, answer
+        return last[2]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_surveyed": None}
 
 
 @contextlib.contextmanager
