@@ -63,6 +63,8 @@ class Model(ABC):
     """Whether `fit` calls `calibrate`, as a type must that learns from the validation rows."""
     preferred_split: ClassVar[tuple[float, float, float] | None] = None
     """The shares of train, validation and test that `feedline train` takes if the user chooses no split."""
+    explained_rows: ClassVar[int | None] = None
+    """For a type that is slow to score: how many rows the report's importances sample, each once for every input."""
 
     def __init__(self, type: str, options: Any, preprocessor: Preprocessor) -> None:
         self.type = type

@@ -15,6 +15,12 @@ _STEPS_PER_EPOCH = 128
 _BATCH_SIZES = (32, 1024)
 
 
+def batch_size_for(rows: int, steps: int) -> int:
+    """The largest power of two, within bounds, that gives an epoch at least `steps` steps."""
+    smallest, largest = _BATCH_SIZES
+    return min(max(1 << (rows // steps).bit_length() >> 1, smallest), largest)
+
+
 class TrainerSettings(Options):
     """What `create_trainer` and a config's `trainer` section set. `help(Backend.create_trainer)` explains each."""
 
@@ -56,9 +62,8 @@ class TrainerSettings(Options):
 
         `preferred` replaces the usual `batch_size`, `epochs` or `early_stop`.
         """
-        smallest, largest = _BATCH_SIZES
         choices = {
-            "batch_size": min(max(1 << (rows // _STEPS_PER_EPOCH).bit_length() >> 1, smallest), largest),
+            "batch_size": batch_size_for(rows, _STEPS_PER_EPOCH),
             "epochs": _MOST_EPOCHS if validated else _EPOCHS_WITHOUT_VALIDATION,
             "early_stop": _PATIENCE,
             **(preferred or {}),

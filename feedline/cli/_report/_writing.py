@@ -21,8 +21,6 @@ from feedline.runs import REPORT, read_record
 from feedline.sources import SourceOptions, open_source
 
 _FEWEST_ROWS = 20
-_EXPLAINED_ROWS = {"gbm": 256, "best": 128}
-"""Fewer than usual, since thousands of trees score each of them once for each input."""
 
 
 class Stopwatch:
@@ -71,7 +69,7 @@ def clues_in(run: Location, seed: int | None) -> Clues:
 def finish(run: Location, figures: Figures, model: Any, prepared: PreparedData, stopwatch: Stopwatch) -> Run:
     """Store the figures in a run that has just been trained. `model` is what the trainer gives."""
     scored = as_model(model, prepared.preprocessor)
-    found = _importances(model, prepared, _EXPLAINED_ROWS.get(scored.type))
+    found = _importances(model, prepared, scored.explained_rows)
     if len(test := prepared.test):
         found |= {"baseline": baseline_scores(test, detail=True), "slices": worst_slices(scored, test, figures.columns)}
     figures.model_copy(update=found | {"seconds": stopwatch.seconds()}).write(run, read_record(run)["checksum"])

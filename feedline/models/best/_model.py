@@ -52,6 +52,7 @@ class Blend(Model):
     Options = BlendOptions
     calibrates_itself = True
     preferred_split = (0.85, 0.05, 0.1)
+    explained_rows = 128
 
     bags: list[Bag]
     _types: list[str]

@@ -51,6 +51,7 @@ class BoostedTrees(Model):
     requires: ClassVar[Mapping[str, str]] = {"xgboost": "gbm"}
     supports_start_from = True
     preferred_split = (0.8, 0.1, 0.1)
+    explained_rows = 256
 
     _binning: Binning
     _prior: np.ndarray

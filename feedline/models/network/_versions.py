@@ -12,6 +12,7 @@ from feedline.metrics import task_for
 from feedline.models._model import ModelOptions, Training
 from feedline.models._registry import register_model
 from feedline.models._sample import sample_rows
+from feedline.models._settings import batch_size_for
 from feedline.models._torch import TorchModel
 from feedline.models._trend import find_trend
 
@@ -57,7 +58,7 @@ class Network(TorchModel):
 
     def preferred_settings(self, *, rows: int, validated: bool) -> Mapping[str, int | None]:
         patience = _SMALL_TABLE_PATIENCE if rows < _SMALL_TABLE else _PATIENCE
-        return {"batch_size": min(max(1 << (rows // _STEPS).bit_length() >> 1, 32), 1024), "early_stop": patience}
+        return {"batch_size": batch_size_for(rows, _STEPS), "early_stop": patience}
 
     def fit(self, training: Training) -> None:
         # What is saved tells its own size, so that a warm start on more rows keeps it.
