@@ -15,7 +15,12 @@ demo: .venv/demo.done  ## Train on 336,776 real flights, test the model, and wri
 		--keep carrier --keep flight --keep time_hour --keep arr_delay --cache-dir runs/cache
 
 test: .venv/horovod.done postgresql  ## Run every test, on real Ray, Dask, Modin, Horovod, TensorFlow, Spark, S3 and PostgreSQL
+ifdef PYTEST_ARGS
 	$(BIN)/pytest $(PYTEST_ARGS)
+else
+	$(BIN)/pytest -m "not distributed"
+	$(BIN)/pytest -m distributed
+endif
 
 test-quick: .venv/dev.done  ## Run the tests that need no cluster
 	$(BIN)/pytest -m "not distributed" $(PYTEST_ARGS)

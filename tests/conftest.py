@@ -64,6 +64,15 @@ def pytest_cmdline_main(config):
     return (yield)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that needs the S3 server says so by its fixtures."""
+    for item in items:
+        store = item.callspec.params.get("failing_store", "") if hasattr(item, "callspec") else ""
+        if "s3_endpoint" in getattr(item, "fixturenames", ()) or store.startswith("s3"):
+            item.add_marker("distributed")
+
+
 def pytest_collection_finish():
     """Every collection of garbage, which each `prune` asks for, would otherwise walk all the imported modules."""
     gc.freeze()

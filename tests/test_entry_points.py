@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.cluster import run_script
 
 PLUGINS = """
@@ -67,6 +69,7 @@ print(json.dumps({
 """
 
 
+@pytest.mark.distributed
 def test_each_kind_of_plug_in_loads_by_name_when_first_used(tmp_path):
     info = tmp_path / "site" / "acme_plugins-1.0.dist-info"
     info.mkdir(parents=True)

@@ -19,6 +19,7 @@ def test_wants_a_gpu(): pytest.skip("no GPU")
 
 
 @pytest.mark.parametrize(("ci", "outcome"), [("", "4 skipped"), ("true", "1 failed, 1 skipped, 2 errors")])
+@pytest.mark.distributed
 def test_only_a_gpu_test_may_skip_in_ci(tmp_path, ci, outcome):
     (tmp_path / "test_some.py").write_text(TESTS)
     (tmp_path / "test_module.py").write_text("import pytest\npytest.importorskip('absent')")

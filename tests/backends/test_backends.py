@@ -12,6 +12,7 @@ from tests.cluster import run_script
 from tests.tables import MIXED, mixed_frame
 
 
+@pytest.mark.distributed
 def test_making_a_backend_starts_and_imports_nothing(tmp_path):
     source = """
         import sys

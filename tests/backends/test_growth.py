@@ -160,6 +160,7 @@ def test_files_that_are_appended_a_second_time_are_warned_of(local, tmp_path):
         local.append(old, tmp_path)
 
 
+@pytest.mark.distributed
 def test_any_engine_finishes_an_append_that_was_killed(make_backend, local, tmp_path):
     tables.frame().to_csv(source := tmp_path / "old.csv", index=False)
     new, backend = tables.frame(100, 1), make_backend(cache_dir=tmp_path / "cache")

@@ -58,6 +58,7 @@ def test_an_unknown_format_lists_the_known_ones():
 
 
 @pytest.mark.parametrize("moment", jobs.MOMENTS)
+@pytest.mark.distributed
 def test_a_killed_writer_leaves_no_hit_and_prune_clears_its_debris(moment, source, cache_dir):
     with jobs.paused(moment, source, cache_dir) as job:
         job.kill()
@@ -101,6 +102,7 @@ def test_a_disk_that_fills_is_named_and_left_empty(limit, failing, source, cache
     assert not prepare(source, cache_dir, cache_format="tfrecord").from_cache
 
 
+@pytest.mark.distributed
 def test_a_read_only_cache_still_hits_and_nothing_is_written_beside_a_source(source, cache_dir):
     digest = prepare(source, cache_dir).digest
     assert files_in(source.parent) == [source.name]
@@ -159,6 +161,7 @@ def test_a_damaged_manifest_is_rebuilt(damage, source, cache_dir):
 
 
 @pytest.mark.parametrize("field", ["attempt", "file"])
+@pytest.mark.distributed
 def test_a_manifest_cannot_lead_out_of_its_entry(field, source, cache_dir):
     prepare(source, cache_dir)
     attempt, outside = training_file(cache_dir).parent, cache_dir.parent / "outside"

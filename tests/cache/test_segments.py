@@ -92,6 +92,7 @@ def test_a_manifest_cannot_share_what_is_outside_the_cache(source, cache_dir):
 
 
 @pytest.mark.parametrize("moment", jobs.MOMENTS)
+@pytest.mark.distributed
 def test_an_append_that_is_killed_is_absent_and_harms_nothing(moment, source, cache_dir, tmp_path):
     prepare(source, cache_dir)
     before = files_in(cache_dir)

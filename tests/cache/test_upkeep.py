@@ -72,6 +72,7 @@ def test_prune_by_size_removes_the_least_recently_used(source, cache_dir):
 
 
 @pytest.mark.parametrize("moment", [*jobs.MOMENTS, "reading"])
+@pytest.mark.distributed
 def test_prune_is_safe_beside_a_running_job(moment, source, cache_dir):
     with jobs.paused(moment, source, cache_dir) as job:
         pruned = Cache(cache_dir).prune(older_than=0, max_bytes=0)

@@ -154,6 +154,7 @@ def test_flags_choose_the_least_backend_that_will_do():
     assert chosen(workers=2) == chosen(engine="modin") == chosen("ray") == chosen(address="head:6379") == "RayBackend"
 
 
+@pytest.mark.distributed
 def test_trees_grow_without_loading_scikit_learn(tmp_path):
     (tmp_path / "t.csv").write_text("x,y\n" + "".join(f"{row % 7}.5,{row % 5}.5\n" for row in range(100)))
     script = """
@@ -168,6 +169,7 @@ main()
     assert printed.endswith("True False\n")
 
 
+@pytest.mark.distributed
 def test_help_imports_nothing_heavy():
     ran = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "feedline", "--help"], capture_output=True, text=True

@@ -90,6 +90,7 @@ def test_tune_gets_each_report_with_its_own_checkpoint(calls, expected):
     assert pairs == expected.split()
 
 
+@pytest.mark.distributed
 def test_without_the_extras_everything_imports_and_says_what_to_install():
     source = """
 import sys

@@ -48,6 +48,7 @@ def test_bad_scaling_is_named(values, message):
         Scaling.parse(values, "trainer")
 
 
+@pytest.mark.distributed
 def test_the_driver_needs_no_framework_to_check_a_config():
     code = (
         "import sys, feedline.train._trainer, feedline.predict;"

@@ -8,6 +8,7 @@ import subprocess
 import lxml.html
 import numpy as np
 import pandas as pd
+import pytest
 
 from tests.cli.report.runs import page, train
 from tests.tables import config, feature
@@ -56,6 +57,7 @@ def browse(file):
     return json.loads(lxml.html.fromstring(done.stdout.decode()).findtext(".//pre"))
 
 
+@pytest.mark.distributed
 def test_users_text_stays_text_and_fits_the_window(tmp_path):
     random = np.random.default_rng(0)
     frame = pd.DataFrame({name: random.choice(NAMES, 300) for name in [*NAMES[1:], TARGET]})
