@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from feedline._support.torch import Tensor, functional, nn, torch
+from feedline._support.torch import Tensor, functional, torch
+from feedline.models.network._encoders import Encoder
 from feedline.models.network._rowwise import Table
 from feedline.preprocessing import FEATURES, Feature
 
@@ -20,13 +21,13 @@ _SENTENCE_LENGTH = 2.0
 _SENTENCE_DROPOUT = 0.5
 
 
-def text_encoder_for(feature: Feature) -> nn.Module | None:
+def text_encoder_for(feature: Feature) -> Encoder | None:
     if getattr(feature.options, "embedding_model", None):
         return SentenceEncoder(feature)
     return WordEncoder(feature) if isinstance(feature, FEATURES["text"]) else None
 
 
-class SentenceEncoder(nn.Module):
+class SentenceEncoder(Encoder):
     """Passes a pretrained model's vector on whole. In standard units, or without dropout, it is learned by heart."""
 
     def __init__(self, feature: Feature) -> None:
@@ -37,7 +38,7 @@ class SentenceEncoder(nn.Module):
         return dropout(vectors * _SENTENCE_LENGTH, _SENTENCE_DROPOUT)
 
 
-class WordEncoder(nn.Module):
+class WordEncoder(Encoder):
     """Text as TF-IDF sees it, with an embedding where that has a coefficient.
 
     It pools those of the words, their beginnings, and hashed pairs of neighbours. Rarer words count for more.
