@@ -34,7 +34,7 @@ class Stage:
     def state(self) -> str:
         """How far it has come, in words."""
         total = f" of {'about ' * self.estimated}{self.total:,}" if self.total and not self.finished else ""
-        words = [f"{self.done:,}{total} {self.unit}"]
+        words = [f"{self.done:,}{total} {self.unit.removesuffix('s') if self.done == 1 and not total else self.unit}"]
         rate = self.done / max(self.seconds, 1e-9)
         if self.done and self.unit != "partitions":
             words.append(f"{rate:,.0f} {self.unit}/s")
