@@ -72,11 +72,10 @@ def _microseconds_per_row(figures: Figures) -> float:
     return figures["seconds"] / figures["rows"] * 1e6
 
 
-def _ten_times_the_rows(model: str) -> list[Job]:
-    sizes = {"2M": 2_000_000, "200k": 200_000}
+def _ten_times_the_rows(model: str, rows: int = 200_000) -> list[Job]:
     return [
-        Job(f"{model}, {label}", "models:one_epoch", {"model": model, "rows": rows}, once=True)
-        for label, rows in sizes.items()
+        Job(f"{model}, {each:,} rows", "models:one_epoch", {"model": model, "rows": each}, once=True)
+        for each in (10 * rows, rows)
     ]
 
 
@@ -190,6 +189,9 @@ TARGETS = [
     Target("models", "Network: memory at 2M / 200k rows", *_ten_times_the_rows("network"), "peak_mb", 1.25),
     Target("models", "gbm: memory at 2M / 200k rows", *_ten_times_the_rows("gbm"), "peak_mb", None),
     Target("models", "gbm: the same, less its bins", *_ten_times_the_rows("gbm"), _megabytes_beside_bins, 1.25),
+    Target(
+        "models-scale", "Network: memory at 20M / 2M rows", *_ten_times_the_rows("network", BIG // 10), "peak_mb", 1.25
+    ),
     Target(
         "models",
         "Epoch with a vocabulary of 500,000 / 1,000",
