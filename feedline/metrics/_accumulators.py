@@ -228,24 +228,29 @@ class RocAuc:
             self._settle()
 
     def _settle(self) -> None:
-        if self._waiting:
-            keys, counts = (np.concatenate(parts, axis=-1) for parts in zip(*self._waiting, strict=True))
-            self._waiting, self._waiting_rows = [], 0
-            self._take(keys, counts)
-
-    def _take(self, keys: np.ndarray, counts: np.ndarray) -> None:
-        keys, counts = np.concatenate([self._keys, keys]), np.concatenate([self._counts, counts], axis=1)
+        if not self._waiting:
+            return
+        keys, counts = self._take_in_order()
         if not len(keys):
             return
-        # With its place in the low bits, a key sorts several times as fast as `argsort` would sort it.
-        placed = np.sort(keys.astype(np.uint64) << np.uint64(32) | np.arange(len(keys), dtype=np.uint64))
-        keys, order = (placed >> np.uint64(32)).astype(np.uint32), placed.astype(np.uint32)
         changes = keys[1:] ^ keys[:-1]
         while np.count_nonzero(changes >> self._dropped_bits) >= self._limit:
             self._dropped_bits += 1
-        starts = np.flatnonzero(np.concatenate([[1], changes >> self._dropped_bits]))
+        starts = np.flatnonzero(np.insert(changes >> self._dropped_bits, 0, 1))
         self._keys = keys[starts] >> self._dropped_bits << self._dropped_bits
-        self._counts = np.add.reduceat(counts.take(order, axis=1), starts, axis=1)
+        self._counts = np.empty((2, len(starts)), np.result_type(counts, np.int64))
+        for ones, sums in zip(counts, self._counts, strict=True):
+            np.add.reduceat(ones, starts, dtype=sums.dtype, out=sums)
+
+    def _take_in_order(self) -> tuple[np.ndarray, np.ndarray]:
+        """The settled and the waiting keys, ascending, and their counts. Until some are settled those are bytes."""
+        parts = [(self._keys, self._counts), *self._waiting] if len(self._keys) else self._waiting
+        keys, counts = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+        self._waiting, self._waiting_rows = [], 0
+        # With its place in the low bits, a key sorts several times as fast as `argsort` would sort it.
+        placed = keys.astype(np.uint64) << np.uint64(32) | np.arange(len(keys), dtype=np.uint64)
+        placed.sort()
+        return (placed >> np.uint64(32)).astype(np.uint32), counts.take(placed.astype(np.uint32), axis=1)
 
     def _rates(self) -> np.ndarray | None:
         """The false and true positive rates at each threshold, from (0, 0) to (1, 1)."""
@@ -253,7 +258,9 @@ class RocAuc:
         totals = self._counts.sum(axis=1, keepdims=True)
         if not totals.all():
             return None
-        return np.pad(self._counts[:, ::-1].cumsum(axis=1), ((0, 0), (1, 0))) / totals
+        rates = np.zeros((2, len(self._keys) + 1))
+        rates[:, 1:] = self._counts[:, ::-1]
+        return np.divide(rates.cumsum(axis=1, out=rates), totals, out=rates)
 
     def result(self) -> float | None:
         rates = self._rates()

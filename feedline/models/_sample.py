@@ -9,6 +9,8 @@ from feedline.loader import Dataset
 from feedline.models._model import Training
 from feedline.preprocessing import ROW
 
+_MOST_PARTS = 64
+
 
 def sample_rows(
     training: Training, names: Collection[str], rows: int, batch_rows: int | None = None, dataset: Dataset | None = None
@@ -23,5 +25,10 @@ def sample_rows(
     for batch in training.scan(dataset, batch_rows):
         chosen = np.flatnonzero(keyed_hash(batch[ROW], key) <= highest)
         own.append({name: batch[name][chosen] for name in names})
-    parts = [part for share in training.worker.gather(own) for part in share]
+        if len(own) == _MOST_PARTS:  # An array for each batch and column would grow with the data, not the sample.
+            own = [_joined(own, names)]
+    return _joined([part for share in training.worker.gather(own) for part in share], names)
+
+
+def _joined(parts: list[dict[str, np.ndarray]], names: Collection[str]) -> dict[str, np.ndarray]:
     return {name: np.concatenate([part.pop(name) for part in parts]) for name in names}
