@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,9 @@ os.environ.update(
     SPARK_LOCAL_IP="127.0.0.1",
     OMP_WAIT_POLICY="passive",  # spinning threads starve the many small processes that tests start
 )
+
+# A shell's background job starts with Ctrl-C ignored, which training respects, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
