@@ -17,7 +17,7 @@ _ALGORITHM = "xxh3-128:"
 BLANK_SEAL = _ALGORITHM + "0" * 32
 
 
-def checksum(data: bytes) -> str:
+def checksum(data: bytes | memoryview) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 
 

@@ -1,6 +1,7 @@
 """The base of every group of settings: frozen, strict about keys, and clear about what is wrong."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from numbers import Integral
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ class Options(pydantic.BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         if isinstance(values, Mapping) and cls.model_config.get("extra") == "forbid":
-            known = [*cls.model_fields, *(field.alias for field in cls.model_fields.values() if field.alias)]
+            known = _known_keys(cls)
             for key in values:
                 if key not in known:
                     raise ValueError(unknown("key", key, known))
@@ -34,6 +35,12 @@ class Options(pydantic.BaseModel):
             return cls.model_validate({} if values is None else values)
         except pydantic.ValidationError as error:
             raise ConfigError("\n".join(_describe(problem, where) for problem in error.errors())) from None
+
+
+@cache
+def _known_keys(options: type[Options]) -> tuple[str, ...]:
+    fields = options.model_fields
+    return (*fields, *(field.alias for field in fields.values() if field.alias))
 
 
 def check_whole(name: str, value: Any, *, least: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from feedline._stats import merged
-from feedline._support.messages import percent, warn
+from feedline._support.messages import percent
 from feedline._survey._tally import Plan, Tally, explained_shares, narrowed_to_suspects
 from feedline.errors import CacheError
 from feedline.loader import Dataset, PreparedData
@@ -26,11 +26,11 @@ def leaks(explains: Mapping[str, float]) -> list[str]:
     ]
 
 
-def warn_of_leaks(data: PreparedData) -> None:
+def leak_warnings(data: PreparedData) -> list[str]:
     """From a few groups of each part, so that it costs the same for any number of rows."""
     held_out = [part for part in (data.validation, data.test) if len(part)]
     if not (data.preprocessor.outputs and held_out and len(data.train)):
-        return
+        return []
     if len(larger := max(held_out, key=len)) >= _ENOUGH_ROWS:
         held_out = [larger]
     explains = {}
@@ -40,10 +40,11 @@ def warn_of_leaks(data: PreparedData) -> None:
         if (suspects := narrowed_to_suspects(plan, judged, _LEAK_SHARE)).inputs:
             train = _sample(suspects, [data.train], _TRAINING_BYTES)
             explains = explained_shares(suspects, {"train": train, "held out": judged})
-    for feature in data.preprocessor.inputs:
-        for text in leaks(explains.get(feature.name, {})):
-            message = f"Column {feature.column!r} {text}. That takes --exclude, or `columns.exclude` in the config."
-            warn(message)
+    return [
+        f"Column {feature.column!r} {text}. That takes --exclude, or `columns.exclude` in the config."
+        for feature in data.preprocessor.inputs
+        for text in leaks(explains.get(feature.name, {}))
+    ]
 
 
 def _sample(plan: Plan, parts: Sequence[Dataset], size: int) -> Tally:

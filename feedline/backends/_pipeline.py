@@ -8,7 +8,7 @@ from typing import Any
 from feedline._storage import Location
 from feedline.backends._cross_validation import with_fold
 from feedline.backends._request import Request, dependencies_of
-from feedline.backends._results import manifest_of, prepared_from, with_earlier_segments
+from feedline.backends._results import manifest_of, prepared_from, with_earlier_segments, with_findings
 from feedline.cache import Cache, EntryFolder, write_parts
 from feedline.engine import DataFrameEngine
 from feedline.loader import PreparedData
@@ -91,15 +91,18 @@ class Pipeline:
             manifest = manifest_of(request, config, preprocessor, staged, written, notes, dependencies)
             if request.earlier:
                 manifest = with_earlier_segments(manifest, request.earlier, entry, engine)
-            manifest.write(entry.folder)
-        return prepared_from(manifest, entry, request, engine, self.storage_options, self.fold_keys, from_cache=False)
+            data = prepared_from(
+                manifest, entry, request, engine, self.storage_options, self.fold_keys, from_cache=False
+            )
+            with_findings(manifest, data).write(entry.folder)
+        return data
 
     def find(self, request: Request, key: str) -> PreparedData | None:
         """The entry under `key`, if it is whole and nothing that its tensors depend on has changed."""
         entry = EntryFolder(self.cache.location / key)
         if (manifest := entry.find()) is None:
             return None
-        config = Config.load(manifest.config)
+        config = Config.parse(manifest.config, "config")
         if manifest.dependencies != dependencies_of(
             self._features(request, config), config, request.stepped_sources(self.engine), self.engine
         ):

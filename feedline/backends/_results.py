@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from feedline._support.hashing import json_digest
-from feedline._survey import warn_of_leaks
+from feedline._support.messages import warn
+from feedline._survey import leak_warnings
 from feedline.backends._request import Request
 from feedline.cache import EntryFolder, Layout, Manifest, StoredPart, Written, carry_over
 from feedline.engine import DataFrameEngine
@@ -85,7 +86,8 @@ def prepared_from(
     rows = manifest.source_rows or _rows_behind(data, request, engine)
     files, *held_out = ([] if request.rows else files_of(source) for source in request.sources.values())
     held_out_files = [file for each in held_out for file in each]
-    segment = Segment(entry.folder.name, data.digest, json_digest(request.fingerprints), rows, files, held_out_files)
+    digest = manifest.digest or data.digest
+    segment = Segment(entry.folder.name, digest, json_digest(request.fingerprints), rows, files, held_out_files)
     if None in request.sources and data.config.preprocessing.splitter().folds_by in ("groups", "times"):
         segment = replace(segment, read_fold_keys=partial(read_fold_keys, request, data.config, data.preprocessor))
     if request.earlier:
@@ -95,9 +97,15 @@ def prepared_from(
     settings, usable = data.config.preprocessing, max(1, rows - parsed_but_dropped(data.dropped))
     ratio = min(1, settings.sample_size / usable) if settings.sample_size else settings.sample_ratio
     inference = None if request.fitted else request.inference
+    leaks = leak_warnings(data) if manifest.leaks is None and not request.fitted else manifest.leaks or ()
     return data.with_lineage(
-        Lineage(data.config, request.seed, None not in request.sources, inference, ratio, (segment,))
+        Lineage(data.config, request.seed, None not in request.sources, inference, ratio, (segment,), tuple(leaks))
     )
+
+
+def with_findings(manifest: Manifest, data: PreparedData) -> Manifest:
+    """With what `prepared_from` had to work out for `data`, which a hit then only reads."""
+    return replace(manifest, digest=data.lineage.segments[-1].digest, leaks=data.lineage.leaks)
 
 
 def announce(data: PreparedData) -> PreparedData:
@@ -108,7 +116,8 @@ def announce(data: PreparedData) -> PreparedData:
         logger.info("Dropped %d rows: %s", count, reason)
     if data.lineage.inference is not None and len(data.lineage.segments) == 1:
         data.preprocessor.warn_of_concerns()
-        warn_of_leaks(data)
+        for leak in data.lineage.leaks:
+            warn(leak)
     return data
 
 

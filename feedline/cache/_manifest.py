@@ -21,6 +21,7 @@ ATTEMPT_NAME = re.compile(r"[0-9a-f]{16}")
 FILE_NAME = re.compile(r"(train|validation|test)-[0-9-]+\.(parquet|tfrecord)")
 _SHARED_FOLDER = re.compile(f"{KEY_NAME.pattern}/{ATTEMPT_NAME.pattern}")
 _CONTENT = b', "content": '
+_LATER_KEYS = ("source_rows", "digest", "leaks")
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ class Manifest:
     notes: Sequence[str]
     source_rows: int | None = None
     """How many rows the newest segment's source has, dropped ones included. Release 0.1.0 did not say."""
+    digest: str | None = None
+    """Of the prepared data. With large vocabularies it takes as long to compute as the rest of a hit."""
+    leaks: Sequence[str] | None = None
+    """The warnings of inputs that give a target away, so that a hit need not read rows to repeat them."""
 
     @property
     def files(self) -> list[StoredFile]:
@@ -86,14 +91,14 @@ class Manifest:
     def write(self, entry: Location) -> None:
         content = vars(self) | {"parts": {name: asdict(part, dict_factory=_given) for name, part in self.parts.items()}}
         # A reader of version 1 refuses a key that it does not know, anywhere but here.
-        content["preprocessor"] = {**self.preprocessor, "source_rows": content.pop("source_rows")}
+        content["preprocessor"] = {**self.preprocessor, **{key: content.pop(key) for key in _LATER_KEYS}}
         (entry / MANIFEST).write_bytes(sealed(content, FORMAT.version if self.shared_folders else 1))
 
     @classmethod
     def read(cls, entry: Location) -> Manifest:
         data = (entry / MANIFEST).read_bytes()
         document = FORMAT.parse(data, entry / MANIFEST)
-        if checksum(data.partition(_CONTENT)[2].removesuffix(b"}")) != document.get("checksum"):
+        if checksum(memoryview(data)[data.find(_CONTENT) + len(_CONTENT) : -1]) != document.get("checksum"):
             raise CacheError(f"{entry / MANIFEST} is damaged: its checksum does not match.")
         with translate_damage(entry / MANIFEST):
             return cls._parse(document["content"])
@@ -114,7 +119,8 @@ class Manifest:
         for pattern, name in [(ATTEMPT_NAME, content["attempt"]), *names]:
             if not pattern.fullmatch(name):
                 raise ValueError(f"it names {name!r}, which is no file of a cache")
-        return cls(**content | {"parts": parts}, source_rows=content["preprocessor"].pop("source_rows", None))
+        later = {key: content["preprocessor"].pop(key, None) for key in _LATER_KEYS}
+        return cls(**content | {"parts": parts}, **later)
 
 
 def _given(fields: list[tuple[str, Any]]) -> dict[str, Any]:

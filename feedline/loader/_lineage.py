@@ -86,6 +86,8 @@ class Lineage:
     sample_ratio: float
     """The share of the first segment's rows that was sampled."""
     segments: tuple[Segment, ...]
+    leaks: tuple[str, ...] = ()
+    """The warnings of inputs that gave a target away when the features were fitted."""
 
     @property
     def source_rows(self) -> int:

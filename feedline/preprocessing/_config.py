@@ -24,6 +24,7 @@ from feedline.split import Splitter, get_splitter
 
 _RESERVED_NAMES = ("__row__", "__key__", "__keep__")
 _Weight = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
+_OUTPUT_KEYS = tuple(OutputOptions.model_fields)
 _OUTPUT_TYPES = {"class_weights": ("binary", "category"), "threshold": ("binary", "set")}
 
 
@@ -66,13 +67,11 @@ class FeatureConfig(Options):
     def _without_unused_output_options(self, serialize: Any) -> Any:
         """A cache entry's key is made of this, so a config without them must read as it did in release 0.1.0."""
         dumped = serialize(self)
-        return {
-            key: value for key, value in dumped.items() if value is not None or key not in OutputOptions.model_fields
-        }
+        return {key: value for key, value in dumped.items() if value is not None or key not in _OUTPUT_KEYS}
 
     @property
     def output_options(self) -> OutputOptions:
-        return OutputOptions(**{key: getattr(self, key) for key in OutputOptions.model_fields})
+        return OutputOptions(**{key: getattr(self, key) for key in _OUTPUT_KEYS})
 
     @property
     def source_column(self) -> str:
@@ -234,7 +233,7 @@ class Config(Options):
 
     def _check_output_options(self) -> None:
         for feature in self.input_features or []:
-            if given := [key for key in OutputOptions.model_fields if getattr(feature, key) is not None]:
+            if given := [key for key in _OUTPUT_KEYS if getattr(feature, key) is not None]:
                 raise ConfigError(f"`{given[0]}` is for outputs, and {feature.name!r} is an input.")
         for feature in self.output_features:
             for key, types in _OUTPUT_TYPES.items():

@@ -210,9 +210,13 @@ class FileSource(NestedSource):
     def _survey(self) -> list[str]:
         count = min(len(self.files), _SURVEYED_FILES)
         columns: dict[str, None] = {}
+        previous = None
         for step in range(count):
             file = self.files[step * (len(self.files) - 1) // max(count - 1, 1)]
             names = self._reader.columns(file)
+            if (names, file.partition.keys()) == previous:
+                continue
+            previous = names, file.partition.keys()
             check_names(file, names)
             known, count_before = set(map(normalize_name, columns)), len(columns)
             columns |= dict.fromkeys(name for name in [*names, *file.partition] if normalize_name(name) not in known)

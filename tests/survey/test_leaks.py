@@ -1,8 +1,13 @@
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pytest
 
+from feedline import LocalBackend
+from feedline._storage import Location
+from feedline.cache import Manifest
 from feedline.errors import FeedlineWarning
 from tests.cli.report.runs import command
 
@@ -31,6 +36,26 @@ def test_preparing_warns_of_columns_that_give_the_target_away_also_from_the_cach
     frame = customers(400)
     assert warned(local, frame, TARGET) == warned(local, frame, TARGET) == ["closed_on", "reason"]
     assert warned(local, frame, TARGET | {"columns": {"exclude": ["closed_on", "reason"]}}) == []
+
+
+def test_a_hit_reads_no_rows_and_an_entry_without_the_findings_gives_the_same(tmp_path):
+    frame, backend = customers(400), LocalBackend(cache_dir=tmp_path)
+    with pytest.warns(FeedlineWarning):
+        digest = backend.preprocess(frame, TARGET).digest
+
+    def hit():
+        with warnings.catch_warnings(action="ignore"):
+            data = backend.preprocess(frame, TARGET)
+        return data.from_cache, data.lineage.segments[0].digest, warned(backend, frame, TARGET)
+
+    (entry,) = (Location.of(each.parent) for each in tmp_path.glob("*/manifest.json"))
+    manifest = Manifest.read(entry)
+    replace(manifest, digest=None, leaks=None).write(entry)
+    assert hit() == (True, digest, ["closed_on", "reason"])
+    manifest.write(entry)
+    for file in tmp_path.rglob("*.parquet"):
+        file.write_bytes(bytes(file.stat().st_size))
+    assert hit() == (True, digest, ["closed_on", "reason"])
 
 
 def test_a_sample_of_a_large_sorted_table_is_enough(local):
