@@ -130,8 +130,7 @@ class _PreparedDataLoop(TrainingLoop):
     def validate_and_summarize(self) -> EpochEnded:
         runner, training, totals = self.runner, self._training, self.runner.totals
         began = time.perf_counter()
-        if runner.global_step < self._last_step:
-            self._begin_reading(runner.epochs + 1, 0)
+        self._reading.close()  # The shuffled window and the validation's scores are never in memory together.
         with runner.average.applied() if runner.average else contextlib.nullcontext():
             record = training.record_epoch(
                 self._model,
@@ -141,6 +140,8 @@ class _PreparedDataLoop(TrainingLoop):
                 train_loss=totals.loss,
                 learning_rate=float(runner.optimizer.param_groups[0]["lr"]),
             )
+        if runner.global_step < self._last_step:
+            self._begin_reading(runner.epochs + 1, 0)
         record |= {"seconds": totals.seconds + time.perf_counter() - began, "data_seconds": totals.data_seconds}
         return EpochEnded(copy.deepcopy(record))
 
@@ -173,8 +174,7 @@ class _PreparedDataLoop(TrainingLoop):
         return module
 
     def _begin_reading(self, epoch: int, start_step: int) -> None:
-        """Early, so that an epoch's first batch is made while the model is, or while the last epoch is judged."""
-        self._reading.close()
+        """Early, so that an epoch's first batch is made while the model is, or while the last epoch is saved."""
         data, worker = self._training.training_set, self._training.worker
         steps, order = range(start_step, data.steps(self._batch_size)), (self._training.settings.seed, epoch)
         batches = data.stream(steps, self._batch_size, order, worker.rank, worker.world_size, tensor_views)

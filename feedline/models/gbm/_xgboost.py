@@ -26,10 +26,13 @@ def matrix_of(parts: Sequence[np.ndarray], binning: Binning, threads: int, on_pa
     reference = xgboost.QuantileDMatrix(every_bin, feature_types=types, **settings)
 
     class Parts(xgboost.DataIter):  # type: ignore[name-defined]
-        remaining = iter(parts)
+        def __init__(self, whole: Sequence[np.ndarray]) -> None:
+            super().__init__()
+            # Not from the closure: a class is a reference cycle, which would keep the bins all through the training.
+            self.whole, self.remaining = whole, iter(whole)
 
         def reset(self) -> None:
-            self.remaining = iter(parts)
+            self.remaining = iter(self.whole)
 
         def next(self, input_data: Callable[..., None]) -> bool:
             if (part := next(self.remaining, None)) is not None:
@@ -37,7 +40,7 @@ def matrix_of(parts: Sequence[np.ndarray], binning: Binning, threads: int, on_pa
                 on_part()
             return part is not None
 
-    return xgboost.QuantileDMatrix(Parts(), ref=reference, **settings)
+    return xgboost.QuantileDMatrix(Parts(parts), ref=reference, **settings)
 
 
 def open_trees(saved: bytes, threads: int = 1) -> Any:
