@@ -80,7 +80,7 @@ def _ten_times_the_rows(model: str, rows: int = 200_000) -> list[Job]:
 
 
 def _megabytes_beside_bins(figures: Figures) -> float:
-    """XGBoost holds the bins by row and by column, and is handed a third copy to make those from."""
+    """XGBoost holds the bins by row and by column. It is handed a third copy, until it has made those."""
     return figures["peak_mb"] - 3 * figures["bins_mb"]
 
 
@@ -192,6 +192,7 @@ TARGETS = [
     Target(
         "models-scale", "Network: memory at 20M / 2M rows", *_ten_times_the_rows("network", BIG // 10), "peak_mb", 1.25
     ),
+    Target("models-scale", "gbm: memory at 20M / 2M rows", *_ten_times_the_rows("gbm", BIG // 10), "peak_mb", None),
     Target(
         "models",
         "Epoch with a vocabulary of 500,000 / 1,000",

@@ -32,8 +32,6 @@ DAMAGED = "damaged"
 LEASE_NAME = re.compile(rf"({ATTEMPT_NAME.pattern})\.[0-9a-f]{{16}}\.lease")
 """The group is the attempt that a running job needs."""
 _SWEPT = re.compile(f"{KEY_NAME.pattern}|{SCRATCH}")
-_HEAD_BYTES = 1024
-"""A manifest names its attempt first."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class EntryFolder:
             manifest = Manifest.read(self.folder)
             for folder in self._folders(manifest):
                 hold(folder, while_alive=manifest)
-            if manifest.attempt.encode() not in (self.folder / MANIFEST).read_bytes(0, _HEAD_BYTES):
+            if manifest.attempt.encode() not in (self.folder / MANIFEST).read_bytes():
                 return None  # It was replaced before the lease began, so its files may be going.
             problems = self.problems(manifest)
         except FileNotFoundError:

@@ -144,12 +144,16 @@ class Grower:
         booster = _xgboost.library().Booster(parameters, [shard.matrix])
         derivatives = np.zeros((2, *shard.scores.shape[1:]), np.float32)
         for done, number in enumerate(rounds):
-            key = derive_key("rows", self.seed, member, number)
-            for labels, before, since, into in shard.batches(shard.scores[member], shard.predict(booster), derivatives):
-                self.targets.gradients(before + members * since, labels, *_draw(labels[ROW], key, own), into)
+            self._differentiate(member, number, booster, derivatives)
             booster.boost(shard.matrix, done, grad=derivatives[0], hess=derivatives[1])
             on_round(done + 1)
         return booster
+
+    def _differentiate(self, member: int, round_number: int, booster: Any, derivatives: np.ndarray) -> None:
+        shard, own, members = self.shard, self.members[member], len(self.members)
+        key = derive_key("rows", self.seed, member, round_number)
+        for labels, before, since, into in shard.batches(shard.scores[member], shard.predict(booster), derivatives):
+            self.targets.gradients(before + members * since, labels, *_draw(labels[ROW], key, own), into)
 
 
 def _draw(row_ids: np.ndarray, key: int, member: Member) -> tuple[np.ndarray, np.ndarray]:
