@@ -21,7 +21,8 @@ ifdef PYTEST_ARGS
 	$(BIN)/pytest $(PYTEST_ARGS)
 else
 	$(BIN)/pytest -m "not distributed"
-	$(BIN)/pytest -m distributed
+	$(BIN)/pytest -m "distributed and not alone"
+	$(BIN)/pytest -m alone
 endif
 
 test-quick: .venv/dev.done  ## Run the tests that need no cluster

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from feedline import RayBackend
 from feedline._execution import ray_cluster
 
 
@@ -18,6 +19,13 @@ def ray_session():
     """An embedded cluster, which stays up so that each later `connect` is free."""
     with ray_cluster.connect("local") as session:
         yield session
+
+
+@pytest.fixture
+def ray_backend(ray_session):
+    """Makes backends on the shared cluster from their `trainer` settings, and shuts them down after the test."""
+    with contextlib.ExitStack() as made:
+        yield lambda **trainer: made.enter_context(RayBackend(trainer=trainer))
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,9 @@ os.environ.update(
 
 # A shell's background job starts with Ctrl-C ignored, which training respects, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Importing torch or TensorFlow makes millions of objects, and no garbage.
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
@@ -61,10 +65,15 @@ def registries_restored(monkeypatch):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config):
-    """The quick tests share two processes, unless `-n` says otherwise. A cluster needs the whole machine."""
-    quick = config.option.markexpr == "not distributed" and not hasattr(config, "workerinput")
-    if quick and getattr(config.option, "numprocesses", 0) is None and not config.option.usepdb:
+    """Two stages of `make test` run on two processes, unless `-n` says otherwise. Each has its own shared clusters."""
+    if hasattr(config, "workerinput"):
+        # So that neither finds the other's Ray, and joins it.
+        with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as os.environ["RAY_TMPDIR"]:
+            return (yield)
+    side_by_side = config.option.markexpr in ("not distributed", "distributed and not alone")
+    if side_by_side and getattr(config.option, "numprocesses", 0) is None and not config.option.usepdb:
         config.option.numprocesses, config.option.dist = 2, "loadfile"
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # each process has one core
     return (yield)
 
 
@@ -72,11 +81,14 @@ def pytest_cmdline_main(config):
 def pytest_collection_modifyitems(items):
     """A test that needs the S3 server says so by its fixtures."""
     for item in items:
-        store = item.callspec.params.get("failing_store", "") if hasattr(item, "callspec") else ""
-        if "s3_endpoint" in getattr(item, "fixturenames", ()) or store.startswith("s3"):
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        stores = (str(params.get(name)) for name in ("failing_store", "folder"))
+        if "s3_endpoint" in getattr(item, "fixturenames", ()) or any(store.startswith("s3") for store in stores):
             item.add_marker("distributed")
 
 
-def pytest_collection_finish():
+@pytest.fixture(scope="module", autouse=True)
+def _quick_collections():
     """Every collection of garbage, which each `prune` asks for, would otherwise walk all the imported modules."""
+    gc.collect()
     gc.freeze()

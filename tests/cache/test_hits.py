@@ -71,6 +71,7 @@ def test_a_killed_writer_leaves_no_hit_and_prune_clears_its_debris(moment, sourc
     assert len(data.train.to_arrow()) == 210
 
 
+@pytest.mark.distributed
 def test_two_processes_that_prepare_one_key_both_succeed(source, cache_dir):
     with jobs.paused("committing", source, cache_dir) as one, jobs.paused("committing", source, cache_dir) as other:
         results = [one.finish(), other.finish()]
@@ -93,6 +94,7 @@ def _prepare_within(pipe, limit, source, cache_dir):
 
 
 @pytest.mark.parametrize(("limit", "failing"), [(10, "scratch"), (12_000, "train-")])
+@pytest.mark.distributed
 def test_a_disk_that_fills_is_named_and_left_empty(limit, failing, source, cache_dir):
     with jobs.started(_prepare_within, limit, source, cache_dir) as job:
         message = job.receive()

@@ -13,6 +13,7 @@ def test_the_seeds_cover_every_victim_phase_and_strategy():
 
 @pytest.mark.distributed
 @pytest.mark.timeout(1200)
+@pytest.mark.alone
 def test_a_killed_worker_node_or_driver_changes_nothing():
     if not sandbox.is_available():
         pytest.skip(sandbox.UNAVAILABLE)

@@ -254,8 +254,8 @@ class Kills(Metric):
 
 
 @pytest.mark.distributed
-def test_two_workers_give_the_same_model_also_when_one_is_lost(ray_session, data, unbroken, tmp_path):
-    backend = feedline.RayBackend(trainer={"num_workers": 2, "strategy": "ddp"})
+def test_two_workers_give_the_same_model_also_when_one_is_lost(ray_backend, data, unbroken, tmp_path):
+    backend = ray_backend(num_workers=2, strategy="ddp")
     assert_same_model(fit(backend, data, tmp_path / "run", metrics=[Kills(tmp_path / "struck")]), unbroken, data)
     assert read_record(tmp_path / "run")["restarts"] == 1
 

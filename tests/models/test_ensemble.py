@@ -73,8 +73,8 @@ def test_a_resume_within_an_epoch_ends_bit_for_bit(backend, data, unbroken, tmp_
 
 
 @pytest.mark.distributed
-def test_three_workers_take_the_steps_of_one_process(ray_session, data, unbroken):
-    spread = fit(feedline.RayBackend(trainer={"num_workers": 3, "strategy": "ddp"}), data)
+def test_three_workers_take_the_steps_of_one_process(ray_backend, data, unbroken):
+    spread = fit(ray_backend(num_workers=3, strategy="ddp"), data)
     assert len(data.train) % 50 == 1
     torch.testing.assert_close(weights(spread), weights(unbroken), rtol=0, atol=1e-4)
     assert [each["train_loss"] for each in spread.history] == pytest.approx(

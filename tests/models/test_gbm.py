@@ -202,9 +202,9 @@ class Watch(Metric):
 @pytest.mark.distributed
 @pytest.mark.parametrize("workers", [2, 3])
 def test_any_number_of_workers_grows_the_same_trees_also_when_one_is_lost(
-    ray_session, data, unbroken, tmp_path, workers
+    ray_backend, data, unbroken, tmp_path, workers
 ):
-    backend, watch = feedline.RayBackend(trainer={"num_workers": workers}), Watch(tmp_path, kills=workers == 2)
+    backend, watch = ray_backend(num_workers=workers), Watch(tmp_path, kills=workers == 2)
     spread = fit(backend, data, save_path=tmp_path / "run", checkpoint_every=5, metrics=[watch])
     np.testing.assert_array_equal(raw_scores(spread, data), raw_scores(unbroken, data))
     assert read_record(tmp_path / "run")["restarts"] == (workers == 2)

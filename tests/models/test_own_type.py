@@ -115,7 +115,7 @@ def test_a_type_can_be_made_of_others(local, data, tmp_path):
 
 @pytest.mark.distributed
 @pytest.mark.parametrize("alone", [False, True])
-def test_workers_without_torch_fit_members_together_or_alone(ray_session, local, data, alone):
+def test_workers_without_torch_fit_members_together_or_alone(ray_backend, local, data, alone):
     class OfRidges(Average):
         def fit(self, training):
             feedline.register_model("ridge")(Ridge)
@@ -123,7 +123,7 @@ def test_workers_without_torch_fit_members_together_or_alone(ray_session, local,
 
     feedline.register_model("ridges")(OfRidges)
     model = {"type": "ridges", "members": ["ridge"], "alone": alone}
-    backend = feedline.RayBackend(trainer={"num_workers": 2})
+    backend = ray_backend(num_workers=2)
     trainers = [each.create_trainer(model=model, batch_size=4) for each in (local, backend)]
     for trainer in trainers:
         trainer.train(data.train, data.validation)

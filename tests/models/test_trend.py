@@ -92,7 +92,7 @@ def scores_of_test_rows(backend, trainer, data):
 @pytest.mark.distributed
 @pytest.mark.parametrize(("model", "tolerance"), [("network", 1e-2), ("gbm", 0)])
 def test_it_lasts_through_a_resume_and_a_warm_start_and_is_the_same_on_workers(
-    ray_session, backend, data, tmp_path, model, tolerance
+    ray_backend, backend, data, tmp_path, model, tolerance
 ):
     settings = {"model": QUICK[model], "epochs": 2}
     unbroken = fit(backend, data, **settings)
@@ -106,5 +106,5 @@ def test_it_lasts_through_a_resume_and_a_warm_start_and_is_the_same_on_workers(
 
     assert fit(backend, data, start_from=tmp_path, **settings).test_metrics["y"]["r2"] > 0.8
 
-    spread = fit(feedline.RayBackend(trainer={"num_workers": 2, "strategy": "ddp"}), data, **settings)
+    spread = fit(ray_backend(num_workers=2, strategy="ddp"), data, **settings)
     np.testing.assert_allclose(scores_of_test_rows(backend, spread, data), expected, rtol=0, atol=tolerance)

@@ -157,9 +157,9 @@ def test_intervals_cover_what_they_claim_on_real_tables(backend, linear, package
         assert covered == pytest.approx(level, abs=4 * (2 * level * (1 - level) / len(actual)) ** 0.5)
 
 
-def test_workers_calibrate_and_judge_as_one_process_does(backend, data, linear, ray_session, tmp_path):
+def test_workers_calibrate_and_judge_as_one_process_does(backend, data, linear, ray_backend, tmp_path):
     found = []
-    for name, each in {"alone": backend, "together": feedline.RayBackend(trainer={"num_workers": 2})}.items():
+    for name, each in {"alone": backend, "together": ray_backend(num_workers=2)}.items():
         each.create_trainer(model="linear").train(data.train, data.validation, data.test, save_path=tmp_path / name)
         loaded = feedline.load(tmp_path / name, backend=each)
         record = read_record(Location.of(tmp_path / name))

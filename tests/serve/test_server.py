@@ -61,6 +61,7 @@ def test_it_listens_on_loopback_and_answers_what_is_in_flight_before_it_stops(ru
                 server.kill()
 
 
+@pytest.mark.distributed
 def test_a_port_that_is_taken_is_named(run):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -26,5 +26,6 @@ def test_in_one_process(adult):
 
 
 @pytest.mark.distributed
+@pytest.mark.alone
 def test_on_two_workers(adult, strategy):
     assert accuracy(adult, Scaling(strategy=strategy, num_workers=2)) >= 0.85

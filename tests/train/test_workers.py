@@ -74,6 +74,7 @@ def test_a_run_killed_on_two_workers_resumes_on_any_number(data, strategy, tmp_p
         assert_weights(resumed, weights, 1e-5)
 
 
+@pytest.mark.alone
 def test_a_frozen_worker_times_out_and_training_goes_on(data, strategy, tmp_path):
     freeze = hang if strategy == "ddp" else lambda: os.kill(os.getpid(), signal.SIGSTOP)
     fault = Fault(tmp_path, freeze)

@@ -13,11 +13,10 @@ from tests.train.processes import wait_until, wait_until_gone
 pytestmark = pytest.mark.distributed
 
 SLOW_DRIVER = """
-import os, signal, time
+import os, time
 from tests.train.problem import prepare, trainer
 
 os.setpgid(0, 0)
-signal.signal(signal.SIGINT, signal.default_int_handler)
 slow = trainer("ddp", checkpoint_every=5, config={"watch": lambda _: time.sleep(0.5)})
 slow.train(prepare("cache").train, save_path="run")
 """

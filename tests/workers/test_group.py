@@ -153,6 +153,7 @@ def test_restarts_end_at_max_retries():
 @pytest.mark.parametrize(
     "freeze", [lambda: os.kill(os.getpid(), signal.SIGSTOP), lambda: time.sleep(600)], ids=["stopped", "stuck"]
 )
+@pytest.mark.alone
 def test_a_frozen_worker_times_out_and_is_ended(tmp_path, freeze):
     def freeze_once():
         current().beat()
@@ -180,6 +181,7 @@ def test_a_request_that_can_never_be_met_is_refused_with_both_numbers(scaling, m
         plain(**scaling).start()
 
 
+@pytest.mark.alone
 def test_busy_resources_time_out_unless_fewer_workers_will_do():
     import ray
 
