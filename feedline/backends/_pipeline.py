@@ -8,7 +8,7 @@ from typing import Any
 from feedline._storage import Location
 from feedline.backends._cross_validation import with_fold
 from feedline.backends._request import Request, dependencies_of
-from feedline.backends._results import manifest_of, prepared_from, with_earlier_segments, with_findings
+from feedline.backends._results import manifest_of, prepared_from, with_earlier_segments
 from feedline.cache import Cache, EntryFolder, write_parts
 from feedline.engine import DataFrameEngine
 from feedline.loader import PreparedData
@@ -94,7 +94,7 @@ class Pipeline:
             data = prepared_from(
                 manifest, entry, request, engine, self.storage_options, self.fold_keys, from_cache=False
             )
-            with_findings(manifest, data).write(entry.folder)
+            replace(manifest, leaks=data.lineage.leaks).write(entry.folder)
         return data
 
     def find(self, request: Request, key: str) -> PreparedData | None:

@@ -86,8 +86,8 @@ def prepared_from(
     rows = manifest.source_rows or _rows_behind(data, request, engine)
     files, *held_out = ([] if request.rows else files_of(source) for source in request.sources.values())
     held_out_files = [file for each in held_out for file in each]
-    digest = manifest.digest or data.digest
-    segment = Segment(entry.folder.name, digest, json_digest(request.fingerprints), rows, files, held_out_files)
+    checksums = tuple(part.checksum for part in manifest.parts.values())
+    segment = Segment(entry.folder.name, checksums, json_digest(request.fingerprints), rows, files, held_out_files)
     if None in request.sources and data.config.preprocessing.splitter().folds_by in ("groups", "times"):
         segment = replace(segment, read_fold_keys=partial(read_fold_keys, request, data.config, data.preprocessor))
     if request.earlier:
@@ -101,11 +101,6 @@ def prepared_from(
     return data.with_lineage(
         Lineage(data.config, request.seed, None not in request.sources, inference, ratio, (segment,), tuple(leaks))
     )
-
-
-def with_findings(manifest: Manifest, data: PreparedData) -> Manifest:
-    """With what `prepared_from` had to work out for `data`, which a hit then only reads."""
-    return replace(manifest, digest=data.lineage.segments[-1].digest, leaks=data.lineage.leaks)
 
 
 def announce(data: PreparedData) -> PreparedData:

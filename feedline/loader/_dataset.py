@@ -11,12 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from feedline._support.extras import require
-from feedline._support.hashing import json_digest
 from feedline._support.options import check_whole
 from feedline.cache import StoredRows, Tensors
 from feedline.errors import ConfigError
 from feedline.loader._batcher import Batcher
-from feedline.loader._lineage import Lineage
+from feedline.loader._lineage import Lineage, part_digest
 from feedline.loader._order import EpochOrder, own_steps
 from feedline.loader._stream import Cut, stream, views
 from feedline.loader._tensorflow import without_auto_shard
@@ -52,7 +51,7 @@ class Dataset:
     @property
     def digest(self) -> str:
         """Of the fitted statistics and this part's tensors."""
-        return json_digest([self.preprocessor.digest, self.stored.part.checksum])
+        return part_digest(self.preprocessor, self.stored.part.checksum)
 
     def steps(self, batch_size: int) -> int:
         """How many global batches an epoch has.

@@ -1,6 +1,6 @@
 """Where prepared data came from: what it takes to add rows to it, and to find its rows again in a later source."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from feedline._support.hashing import json_digest
 from feedline.errors import ConfigError
-from feedline.preprocessing import Config, PreprocessingConfig
+from feedline.preprocessing import Config, PreprocessingConfig, Preprocessor
 from feedline.sources import File
 from feedline.split import FoldKeys
 
@@ -48,14 +49,22 @@ def file_marks(files: Sequence[File]) -> list[FileMark]:
         return list(readers.map(FileMark.of, files))
 
 
+def part_digest(preprocessor: Preprocessor, checksum: str) -> str:
+    return json_digest([preprocessor.digest, checksum])
+
+
+def data_digest(preprocessor: Preprocessor, checksums: Iterable[str]) -> str:
+    return json_digest([part_digest(preprocessor, checksum) for checksum in checksums])
+
+
 @dataclass(frozen=True)
 class Segment:
     """The rows that one call of `preprocess` or `append` added."""
 
     key: str
     """Of the cache entry that ends with these rows."""
-    digest: str
-    """Of all the data up to here."""
+    checksums: tuple[str, ...]
+    """Of each part's rows up to here. Their digest waits for a run, since that of large vocabularies is slow."""
     fingerprint: str
     rows: int
     """In the source, dropped ones included."""
@@ -70,9 +79,10 @@ class Segment:
         # A data set must stay small enough to send.
         return vars(self) | {"files": (), "held_out_files": (), "read_fold_keys": None}
 
-    def record(self) -> dict[str, Any]:
+    def record(self, preprocessor: Preprocessor) -> dict[str, Any]:
         marks = {name: list(map(vars, file_marks(getattr(self, name)))) for name in ("files", "held_out_files")}
-        return {name: value for name, value in vars(self).items() if name != "read_fold_keys"} | marks
+        digest = data_digest(preprocessor, self.checksums)
+        return {"key": self.key, "digest": digest, "fingerprint": self.fingerprint, "rows": self.rows, **marks}
 
 
 @dataclass(frozen=True)
@@ -113,13 +123,13 @@ class Lineage:
             by, np.concatenate([each.row_ids for each in read]), np.concatenate([each.keys for each in read])
         )
 
-    def record(self) -> dict[str, Any]:
+    def record(self, preprocessor: Preprocessor) -> dict[str, Any]:
         """What a run keeps. It reads the ends of each file, so take it before training: they may be gone after."""
         return {
             "seed": self.seed,
             "came_split": self.came_split,
             "preprocessing": self.config.preprocessing.model_dump(mode="json", exclude_unset=True),
-            "segments": [segment.record() for segment in self.segments],
+            "segments": [segment.record(preprocessor) for segment in self.segments],
         }
 
     def types(self) -> Mapping[str, Any]:

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from feedline._storage import Location
-from feedline._support.hashing import json_digest
 from feedline._support.markup import overview, tag
 from feedline.cache import Layout, Manifest, StoredRows
 from feedline.loader._dataset import Dataset
-from feedline.loader._lineage import Lineage
+from feedline.loader._lineage import Lineage, data_digest
 from feedline.preprocessing import DATA_SECTIONS, Config, Preprocessor, features_table
 
 
@@ -41,7 +40,9 @@ class PreparedData:
     @property
     def digest(self) -> str:
         """Of the fitted statistics and every part's tensors. It is the same on every engine and in every format."""
-        return json_digest([part.digest for part in (self.train, self.validation, self.test)])
+        return data_digest(
+            self.preprocessor, (part.stored.part.checksum for part in (self.train, self.validation, self.test))
+        )
 
     @property
     def rows(self) -> dict[str, int]:

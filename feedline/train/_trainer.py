@@ -97,7 +97,7 @@ class ModelTrainer:
         self.resumed_from_step = job.checkpoint.info["step"] if job.checkpoint else 0
         self._finished = self._model = self.test_metrics = None
         lineage = job.training_set.lineage
-        origins = {"data": lineage.record()} if writer and lineage else {}
+        origins = {"data": lineage.record(job.training_set.preprocessor)} if writer and lineage else {}
         if writer:
             origins["seen_rows"] = SeenRows.of(list(filter(None, (job.training_set, job.validation_set)))).to_json()
         uses_torch = "torch" in job.model.requires

@@ -38,7 +38,7 @@ def test_preparing_warns_of_columns_that_give_the_target_away_also_from_the_cach
     assert warned(local, frame, TARGET | {"columns": {"exclude": ["closed_on", "reason"]}}) == []
 
 
-def test_a_hit_reads_no_rows_and_an_entry_without_the_findings_gives_the_same(tmp_path):
+def test_a_hit_reads_no_rows_and_an_entry_without_its_warnings_gives_the_same(tmp_path):
     frame, backend = customers(400), LocalBackend(cache_dir=tmp_path)
     with pytest.warns(FeedlineWarning):
         digest = backend.preprocess(frame, TARGET).digest
@@ -46,11 +46,11 @@ def test_a_hit_reads_no_rows_and_an_entry_without_the_findings_gives_the_same(tm
     def hit():
         with warnings.catch_warnings(action="ignore"):
             data = backend.preprocess(frame, TARGET)
-        return data.from_cache, data.lineage.segments[0].digest, warned(backend, frame, TARGET)
+        return data.from_cache, data.digest, warned(backend, frame, TARGET)
 
     (entry,) = (Location.of(each.parent) for each in tmp_path.glob("*/manifest.json"))
     manifest = Manifest.read(entry)
-    replace(manifest, digest=None, leaks=None).write(entry)
+    replace(manifest, leaks=None).write(entry)
     assert hit() == (True, digest, ["closed_on", "reason"])
     manifest.write(entry)
     for file in tmp_path.rglob("*.parquet"):
