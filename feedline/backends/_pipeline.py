@@ -94,7 +94,7 @@ class Pipeline:
             data = prepared_from(
                 manifest, entry, request, engine, self.storage_options, self.fold_keys, from_cache=False
             )
-            replace(manifest, leaks=data.lineage.leaks).write(entry.folder)
+            replace(manifest, concerns=data.lineage.concerns).write(entry.folder)
         return data
 
     def find(self, request: Request, key: str) -> PreparedData | None:

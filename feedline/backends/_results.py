@@ -97,9 +97,10 @@ def prepared_from(
     settings, usable = data.config.preprocessing, max(1, rows - parsed_but_dropped(data.dropped))
     ratio = min(1, settings.sample_size / usable) if settings.sample_size else settings.sample_ratio
     inference = None if request.fitted else request.inference
-    leaks = leak_warnings(data) if manifest.leaks is None and not request.fitted else manifest.leaks or ()
+    if (concerns := manifest.concerns) is None:
+        concerns = [] if request.fitted else [*data.preprocessor.concerns(), *leak_warnings(data)]
     return data.with_lineage(
-        Lineage(data.config, request.seed, None not in request.sources, inference, ratio, (segment,), tuple(leaks))
+        Lineage(data.config, request.seed, None not in request.sources, inference, ratio, (segment,), tuple(concerns))
     )
 
 
@@ -110,9 +111,8 @@ def announce(data: PreparedData) -> PreparedData:
     for reason, count in data.dropped.items():
         logger.info("Dropped %d rows: %s", count, reason)
     if data.lineage.inference is not None and len(data.lineage.segments) == 1:
-        data.preprocessor.warn_of_concerns()
-        for leak in data.lineage.leaks:
-            warn(leak)
+        for concern in data.lineage.concerns:
+            warn(concern)
     return data
 
 

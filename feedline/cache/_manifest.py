@@ -21,7 +21,7 @@ ATTEMPT_NAME = re.compile(r"[0-9a-f]{16}")
 FILE_NAME = re.compile(r"(train|validation|test)-[0-9-]+\.(parquet|tfrecord)")
 _SHARED_FOLDER = re.compile(f"{KEY_NAME.pattern}/{ATTEMPT_NAME.pattern}")
 _CONTENT = b', "content": '
-_LATER_KEYS = ("source_rows", "leaks")
+_LATER_KEYS = ("source_rows", "concerns")
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,8 @@ class Manifest:
     notes: Sequence[str]
     source_rows: int | None = None
     """How many rows the newest segment's source has, dropped ones included. Release 0.1.0 did not say."""
-    leaks: Sequence[str] | None = None
-    """The warnings of inputs that give a target away, so that a hit need not read rows to repeat them."""
+    concerns: Sequence[str] | None = None
+    """The warnings of a new fit, so that a hit repeats them without reading rows."""
 
     @property
     def files(self) -> list[StoredFile]:

@@ -96,8 +96,8 @@ class Lineage:
     sample_ratio: float
     """The share of the first segment's rows that was sampled."""
     segments: tuple[Segment, ...]
-    leaks: tuple[str, ...] = ()
-    """The warnings of inputs that gave a target away when the features were fitted."""
+    concerns: Sequence[str] = ()
+    """What deserved a warning when the features were fitted, such as an input that gives a target away."""
 
     @property
     def source_rows(self) -> int:

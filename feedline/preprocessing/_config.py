@@ -25,6 +25,7 @@ from feedline.split import Splitter, get_splitter
 _RESERVED_NAMES = ("__row__", "__key__", "__keep__")
 _Weight = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
 _OUTPUT_KEYS = tuple(OutputOptions.model_fields)
+_NO_OUTPUT_OPTIONS = OutputOptions()
 _OUTPUT_TYPES = {"class_weights": ("binary", "category"), "threshold": ("binary", "set")}
 
 
@@ -71,7 +72,8 @@ class FeatureConfig(Options):
 
     @property
     def output_options(self) -> OutputOptions:
-        return OutputOptions(**{key: getattr(self, key) for key in _OUTPUT_KEYS})
+        given = {key: value for key in _OUTPUT_KEYS if (value := getattr(self, key)) is not None}
+        return OutputOptions(**given) if given else _NO_OUTPUT_OPTIONS
 
     @property
     def source_column(self) -> str:
@@ -192,7 +194,7 @@ class Config(Options):
         """The unfitted feature, once its type is known."""
         assert feature.type is not None
         cls = FEATURES[feature.type]
-        options = dict(self.defaults.get(feature.type, TypeDefaults()).preprocessing)
+        options = dict(self.defaults[feature.type].preprocessing) if feature.type in self.defaults else {}
         if any(feature is output for output in self.output_features):
             options.pop("missing_value_strategy", None)  # a label is filled only where its own entry asks for that
             options.pop("embedding_model", None)

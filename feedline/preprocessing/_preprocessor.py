@@ -256,11 +256,14 @@ class Preprocessor:
         labels = [each.metadata.get("idx2str", []) for each in self.inputs if each.type == "category"]
         return any(not {"Total", "TOTAL", "total", "Sum"}.isdisjoint(each) for each in labels)
 
+    def concerns(self) -> list[str]:
+        """What is odd in the training rows, such as a constant column."""
+        return [f"Column {each.column!r} {concern}." for each in self.features for concern in each.concerns()]
+
     def warn_of_concerns(self) -> None:
-        """Warn of what is odd in the training rows, such as a constant column."""
-        for feature in self.features:
-            for concern in feature.concerns():
-                warn(f"Column {feature.column!r} {concern}.")
+        """Give each of `concerns` as a warning."""
+        for concern in self.concerns():
+            warn(concern)
 
     def open_source(
         self,

@@ -50,7 +50,7 @@ def test_a_hit_reads_no_rows_and_an_entry_without_its_warnings_gives_the_same(tm
 
     (entry,) = (Location.of(each.parent) for each in tmp_path.glob("*/manifest.json"))
     manifest = Manifest.read(entry)
-    replace(manifest, leaks=None).write(entry)
+    replace(manifest, concerns=None).write(entry)
     assert hit() == (True, digest, ["closed_on", "reason"])
     manifest.write(entry)
     for file in tmp_path.rglob("*.parquet"):
