@@ -54,7 +54,8 @@ def delayed(fn: Callable[..., Any], *inputs: Any) -> Handle:
 def _compute(handles: Sequence[Handle], get: Callable[..., Any], **options: Any) -> list[Any]:
     """Hands a scheduler's `get` one flat graph. `dask.compute` takes time in the square of the number of tasks."""
     layers: dict[Any, Any] = {}
-    for graph in {id(handle.dask): handle.dask for handle in handles}.values():
+    graphs = [handle.dask for handle in handles]  # Some are made at each request, and a freed one's `id` is reused.
+    for graph in {id(graph): graph for graph in graphs}.values():
         layers |= getattr(graph, "layers", {id(graph): graph})
     tasks = {key: task for layer in layers.values() for key, task in layer.items()}
     keys = [handle.key for handle in handles]
